@@ -1,0 +1,178 @@
+"""What a model is shown: a frozen system prompt and tools, then messages that only grow."""
+
+from __future__ import annotations
+
+import base64
+import mimetypes
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fourfold.errors import ConfigurationError
+from fourfold.values import Frozen, Json, canonical, digest
+
+MAX_MEDIA_BYTES = 32 * 2**20
+MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"]
+
+
+class Media(Frozen):
+    """An image or a PDF, as base64 `data` or as a `url` that the provider fetches."""
+
+    media_type: MediaType
+    data: str = Field("", repr=False)
+    url: str = ""
+
+    @classmethod
+    def of(cls, content: bytes, media_type: str) -> Media:
+        if len(content) > MAX_MEDIA_BYTES:
+            raise ConfigurationError(f"an image or PDF may be {MAX_MEDIA_BYTES >> 20} MiB at most")
+        data = base64.b64encode(content).decode()
+        return cls.model_validate({"media_type": media_type, "data": data})
+
+    @classmethod
+    def load(cls, path: str | Path) -> Media:
+        media_type = mimetypes.guess_type(path)[0] or Path(path).suffix.replace(".", "image/")
+        with Path(path).open("rb") as file:
+            return cls.of(file.read(MAX_MEDIA_BYTES + 1), media_type)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.data) == bool(self.url):
+            raise ValueError("give either data or url")
+        return self
+
+
+class ToolCall(Frozen):
+    name: str
+    arguments: Json = Field(default_factory=dict)
+    id: str = ""
+    """Pairs the call with its result on the wire. Unique within a history; never a journal key."""
+
+
+class ToolResult(Frozen):
+    call_id: str
+    text: str
+    media: tuple[Media, ...] = ()
+    is_error: bool = False
+
+
+class UserMessage(Frozen):
+    role: Literal["user"] = "user"
+    text: str
+    media: tuple[Media, ...] = ()
+
+
+class AssistantMessage(Frozen):
+    role: Literal["assistant"] = "assistant"
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    origin: str = ""
+    """Names the provider that `native` came from, and the only one that it may go back to."""
+    native: Any = None
+    """The provider's own form, as JSON, where text and calls do not say it all (thinking, say)."""
+
+    def portable(self) -> AssistantMessage:
+        """The message without what is bound to a provider or to the messages before it."""
+        return AssistantMessage(text=self.text, calls=self.calls)
+
+
+class ToolResults(Frozen):
+    """One result for each call of the assistant message before it, in the same order."""
+
+    role: Literal["tool"] = "tool"
+    results: tuple[ToolResult, ...]
+
+
+ChatMessage = Annotated[UserMessage | AssistantMessage | ToolResults, Field(discriminator="role")]
+
+
+class ToolSpec(Frozen):
+    """A tool as providers accept it: a portable name, and a schema whose root is an object."""
+
+    name: str
+    description: str
+    parameters: Json
+
+
+class ToolSpecs:
+    """The tools on offer, encoded once for each dialect."""
+
+    def __init__(self, specs: Iterable[ToolSpec] = ()) -> None:
+        self.specs = tuple(specs)
+        plain = canonical([spec.model_dump() for spec in sorted(self.specs, key=lambda s: s.name)])
+        self.digest = digest(plain)
+        self.size = len(plain)
+        self._encoded: dict[Hashable, bytes] = {}
+
+    def encoded(self, key: Hashable, encode: Callable[[Sequence[ToolSpec]], bytes]) -> bytes:
+        if key not in self._encoded:
+            self._encoded[key] = encode(self.specs)
+        return self._encoded[key]
+
+
+NO_TOOLS = ToolSpecs()
+_MEDIA_SIZE = 6000  # What an image costs a context window, in bytes of text.
+
+
+class History:
+    """An append-only list of messages. Each is hashed, measured and encoded only once."""
+
+    __slots__ = ("_encoded", "call_ids", "digest", "messages", "rewrites", "size", "system", "tools")
+
+    def __init__(
+        self, messages: Iterable[ChatMessage] = (), *, system: str = "", tools: ToolSpecs = NO_TOOLS
+    ) -> None:
+        self.system = system
+        self.tools = tools
+        self.rewrites = -1
+        self.replace(messages)
+
+    def replace(self, messages: Iterable[ChatMessage]) -> None:
+        """Start again from other messages, as compaction does."""
+        self.messages: list[ChatMessage] = []
+        self.call_ids: set[str] = set()
+        self.digest = digest(self.system, self.tools.digest)
+        self.size = len(self.system.encode()) + self.tools.size
+        self.rewrites += 1
+        self._encoded: dict[Hashable, list[bytes]] = {}
+        for message in messages:
+            self.append(message)
+
+    def append(self, message: ChatMessage | str) -> None:
+        """Add a message. A plain string is the user's."""
+        if isinstance(message, str):
+            message = UserMessage(text=message)
+        plain = message.__pydantic_serializer__.to_json(message, exclude_defaults=True)
+        self.messages.append(message)
+        self.digest = digest(self.digest, message.role, plain)
+        self.size += len(plain)
+        if isinstance(message, AssistantMessage):
+            self.call_ids.update([call.id for call in message.calls])
+            return
+        for part in message.results if isinstance(message, ToolResults) else (message,):
+            for media in part.media:
+                self.size += _MEDIA_SIZE - len(media.data)
+
+    def fork(self, *messages: ChatMessage | str) -> History:
+        """A copy that grows on its own, with `messages` added."""
+        copy = History(system=self.system, tools=self.tools)
+        copy.messages, copy.call_ids = self.messages.copy(), self.call_ids.copy()
+        copy.digest, copy.size = self.digest, self.size
+        copy._encoded = {key: parts.copy() for key, parts in self._encoded.items()}
+        for message in messages:
+            copy.append(message)
+        return copy
+
+    def encoded(self, key: Hashable, encode: Callable[[ChatMessage], bytes]) -> list[bytes]:
+        """Every message as `encode` renders it. `key` names the encoding; do not change the list."""
+        parts = self._encoded.setdefault(key, [])
+        parts.extend(map(encode, self.messages[len(parts) :]))
+        return parts
+
+    def __iter__(self) -> Iterator[ChatMessage]:
+        return iter(self.messages)
+
+    def __len__(self) -> int:
+        return len(self.messages)

@@ -1,0 +1,93 @@
+"""What the runtime needs from a model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+from fourfold.errors import ModelError
+from fourfold.history import AssistantMessage, History
+from fourfold.lifecycle import Resource
+from fourfold.values import Frozen, Json
+
+
+class Usage(Frozen):
+    input_tokens: int = 0
+    """Everything sent, cache reads and writes included."""
+    output_tokens: int = 0
+    """Everything received, reasoning included."""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    requests: int = 0
+    cost: float | None = 0.0
+    """In US dollars. None when the price of any request is unknown."""
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            requests=self.requests + other.requests,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+
+Stop = Literal["answer", "tool_calls", "pause", "truncated", "invalid", "refusal"]
+
+
+@dataclass(slots=True)
+class Reply:
+    message: AssistantMessage
+    """Safe to append to the history as it is. It has calls only when `stop` is "tool_calls"."""
+    stop: Stop
+    usage: Usage
+    problem: str = ""
+    """What to tell the model so that it can do better: a cut call, bad JSON, a bad format."""
+    reasoning: str = ""
+    model: str = ""
+    """The model that answered, as the provider names it."""
+    response_id: str = ""
+    finish_reason: str = ""
+    """The provider's own word for why it stopped."""
+
+
+class Listener:
+    """Hears a reply while it arrives."""
+
+    def text(self, piece: str) -> None: ...
+
+    def reasoning(self, piece: str) -> None: ...
+
+    def retry(self, error: ModelError, delay: float) -> None:
+        """The request is sent again after `delay` seconds. Whatever was heard so far is void."""
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    history: History
+    use_tools: bool = True
+    """False keeps the tools in the request and forbids calling them."""
+    schema: Json | None = None
+    """The JSON Schema of the final answer, to enforce where the provider can. The prompt already
+    states it and the caller validates, so a model may ignore it."""
+    listener: Listener = Listener()  # noqa: RUF009 - it has no state
+
+
+class Model(Resource, ABC):
+    """Subclass this and write `complete` to add a provider."""
+
+    name: str = "model"
+    provider: str = "custom"
+    """As OpenTelemetry's `gen_ai.provider.name`."""
+    max_tokens: int | None = None
+    """The longest reply asked for."""
+    context_window: int | None = None
+    """In tokens. Where it is unknown, compaction waits for the provider's overflow error."""
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest) -> Reply:
+        """Get one reply, retries included, or raise `ModelError`."""

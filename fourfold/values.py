@@ -1,0 +1,66 @@
+"""Immutable values, and the JSON and digests that identify them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+Json = dict[str, Any]
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
+_decode_at = json.JSONDecoder().raw_decode
+_MAX_FALSE_STARTS = 100
+
+
+class Frozen(BaseModel):
+    # Deferred, so that importing fourfold does not pay for validators that a program never uses.
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="constants")
+
+
+def digest(*parts: str | bytes) -> str:
+    """A short, stable fingerprint."""
+    joined = b"\0".join([p if isinstance(p, bytes) else p.encode(errors="replace") for p in parts])
+    return hashlib.sha256(joined).hexdigest()[:20]
+
+
+def canonical(value: object) -> str:
+    """JSON that is the same for equal values, whatever their key order."""
+    return _canonical(value)
+
+
+def encodable(text: str) -> str:
+    """Text without lone surrogates, which file names can carry and JSON cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def json_in(text: str) -> Iterator[Any]:
+    """Each outermost JSON object or array in a text that may have fences or prose around it."""
+    position = false_starts = 0
+    opening = re.compile(r"[\[{]")
+    while false_starts < _MAX_FALSE_STARTS and (found := opening.search(text, position)):
+        try:
+            value, position = _decode_at(text, found.start())
+        except json.JSONDecodeError as error:
+            # Skip what parsed, so that a fragment of a broken value is not taken for the whole.
+            position, false_starts = max(error.pos, found.end()), false_starts + 1
+        except (RecursionError, ValueError):
+            return
+        else:
+            yield value
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error in one line that a model can act on."""
+    problems = error.errors(include_url=False)[:10]
+    return "; ".join(
+        f"{'.'.join(map(str, p['loc']))}: {p['msg']}" if p["loc"] else p["msg"] for p in problems
+    )
