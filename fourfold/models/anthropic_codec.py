@@ -1,0 +1,270 @@
+"""The Anthropic Messages dialect. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pydantic_core import from_json
+
+from fourfold.history import (
+    AssistantMessage,
+    ChatMessage,
+    Media,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
+from fourfold.models.base import ModelRequest, Reply, Stop
+from fourfold.models.calls import accept_calls
+from fourfold.models.codec import NO_TEXT, Reader, dumps, filled, loads, opening, wire_name
+from fourfold.models.prices import Tariff
+from fourfold.models.strict_schema import strict_schema
+from fourfold.values import Json
+
+if TYPE_CHECKING:
+    from anthropic import types as sdk
+
+_STOPS: dict[str, Stop] = {
+    "tool_use": "tool_calls",
+    "end_turn": "answer",
+    "stop_sequence": "answer",
+    "pause_turn": "pause",
+    "compaction": "pause",
+    "max_tokens": "truncated",
+    "model_context_window_exceeded": "truncated",
+    "server_timeout": "truncated",
+    "schema_enforcement_failed": "invalid",
+}
+
+
+class AnthropicEncoder:
+    def __init__(self, fields: Json, origin: str, *, enforce_schema: bool) -> None:
+        self._fields = fields
+        self._opening = opening(fields)
+        self._origin = origin
+        self._enforce_schema = enforce_schema
+
+    def encode(self, request: ModelRequest) -> bytes:
+        history = request.history
+        parts = [self._opening]
+        if request.schema and self._enforce_schema and (schema := strict_schema(request.schema)):
+            form: sdk.JSONOutputFormatParam = {"type": "json_schema", "schema": schema}
+            config = {**(self._fields.get("output_config") or {}), "format": form}
+            parts = [opening({**self._fields, "output_config": config})]
+        if history.system.strip():
+            system: sdk.TextBlockParam = {"type": "text", "text": history.system}
+            if cache := self._fields.get("cache_control"):
+                # The request's own mark serves this conversation; this one serves all the others.
+                system["cache_control"] = cache
+            parts += b',"system":', dumps([system])
+        if history.tools.specs:
+            parts += b',"tools":', history.tools.encoded("anthropic", _tools)
+            if not request.use_tools:
+                parts.append(b',"tool_choice":{"type":"none"}')
+        parts += b',"messages":[', b",".join(history.encoded(self._origin, self._message)), b"]}"
+        return b"".join(parts)
+
+    def _message(self, message: ChatMessage) -> bytes:
+        param: sdk.MessageParam
+        if isinstance(message, UserMessage):
+            param = {"role": "user", "content": _content(message.text, message.media)}
+        elif not isinstance(message, AssistantMessage):
+            param = {"role": "user", "content": [_result(result) for result in message.results]}
+        elif message.native and message.origin == self._origin:
+            param = {"role": "assistant", "content": message.native}
+        else:
+            param = {"role": "assistant", "content": _turn(message)}
+        return dumps(param)
+
+
+def _tools(specs: Sequence[ToolSpec]) -> bytes:
+    tools: list[sdk.ToolParam] = [
+        {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
+        for spec in specs
+    ]
+    return dumps(tools)
+
+
+def _turn(message: AssistantMessage) -> list[sdk.TextBlockParam | sdk.ToolUseBlockParam]:
+    uses: list[sdk.ToolUseBlockParam] = [
+        {"type": "tool_use", "id": call.id, "name": wire_name(call.name), "input": call.arguments}
+        for call in message.calls
+    ]
+    if uses and not message.text.strip():
+        return [*uses]
+    return [{"type": "text", "text": filled(message.text)}, *uses]
+
+
+def _result(result: ToolResult) -> sdk.ToolResultBlockParam:
+    block: sdk.ToolResultBlockParam = {
+        "type": "tool_result",
+        "tool_use_id": result.call_id,
+        "content": _content(result.text, result.media),
+    }
+    if result.is_error:
+        block["is_error"] = True
+    return block
+
+
+def _content(
+    text: str, media: Sequence[Media]
+) -> str | list[sdk.TextBlockParam | sdk.ImageBlockParam | sdk.DocumentBlockParam]:
+    if not media:
+        return filled(text)
+    blocks = [_media(item) for item in media]
+    return [*blocks, {"type": "text", "text": text}] if text.strip() else [*blocks]
+
+
+def _media(media: Media) -> sdk.ImageBlockParam | sdk.DocumentBlockParam:
+    kind, data, url = media.media_type, media.data, media.url
+    if kind == "application/pdf":
+        if url:
+            return {"type": "document", "source": {"type": "url", "url": url}}
+        return {"type": "document", "source": {"type": "base64", "media_type": kind, "data": data}}
+    if url:
+        return {"type": "image", "source": {"type": "url", "url": url}}
+    return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+
+
+class AnthropicReader(Reader):
+    def __init__(self, request: ModelRequest, origin: str, tariff: Tariff) -> None:
+        super().__init__(request, origin, tariff)
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[int, list[str]] = {}
+        """What has arrived of each block that is not finished."""
+        self._counts: Json = {}
+        self._details: Json = {}
+
+    def event(self, data: bytes) -> None:
+        event = loads(data)
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta = event["delta"]
+            if (piece := delta.get("text")) is None:
+                self._other_delta(event["index"], delta)
+            elif piece:
+                self._pieces[event["index"]].append(piece)
+                self.request.listener.text(piece)
+        elif kind == "content_block_start":
+            self._begin(event["index"], event["content_block"])
+            self._pieces[event["index"]] = []
+        elif kind == "content_block_stop":
+            self._join(event["index"])
+            del self._pieces[event["index"]]
+        elif kind == "message_start":
+            self.whole(event["message"])
+        elif kind == "message_delta":
+            self._note(event["delta"], event.get("usage"))
+        elif kind == "message_stop":
+            self.ended = True
+        elif kind == "error" or event.get("error"):
+            raise self.failure(event)
+
+    def whole(self, document: Json) -> None:
+        self.model, self.response_id = document.get("model") or "", document.get("id") or ""
+        self._note(document, document.get("usage"))
+        for index, block in enumerate(document["content"] or ()):
+            self._begin(index, block)
+
+    def is_complete(self) -> bool:
+        return self.ended and bool(self.finish_reason)
+
+    def _note(self, fields: Json, counts: Json | None) -> None:
+        self.finish_reason = fields.get("stop_reason") or self.finish_reason
+        self._details = fields.get("stop_details") or self._details
+        if counts:  # They are cumulative, and null where there is nothing new.
+            self._counts.update({name: count for name, count in counts.items() if count})
+            self._counts["output_tokens"] = counts.get("output_tokens") or 0
+
+    def _begin(self, index: int, block: Json) -> None:
+        self._blocks[index] = block
+        if block["type"] == "text" and block["text"]:
+            self.request.listener.text(block["text"])
+        elif block["type"] == "thinking" and block["thinking"]:
+            self.request.listener.reasoning(block["thinking"])
+
+    def _other_delta(self, index: int, delta: Json) -> None:
+        block, kind = self._blocks[index], delta["type"]
+        if kind == "input_json_delta":
+            self._pieces[index].append(delta["partial_json"])
+        elif kind == "thinking_delta" and delta["thinking"]:
+            self._pieces[index].append(delta["thinking"])
+            self.request.listener.reasoning(delta["thinking"])
+        elif kind == "signature_delta":
+            block["signature"] = (block.get("signature") or "") + delta["signature"]
+        elif kind == "citations_delta":
+            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+        elif kind == "compaction_delta":
+            block.update({name: value for name, value in delta.items() if name != "type"})
+
+    def _join(self, index: int) -> None:
+        block = self._blocks[index]
+        if joined := "".join(self._pieces[index]):
+            if block["type"] in ("text", "thinking"):
+                block[block["type"]] += joined
+            else:
+                block["input"] = joined
+
+    def reply(self) -> Reply:
+        for index in self._pieces:
+            self._join(index)
+        blocks = self._blocks.values()
+        text = "".join([b["text"] for b in blocks if b["type"] == "text"])
+        raw = [(b.get("id"), b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
+        stop = _STOPS.get(self.finish_reason, "refusal")
+        if stop == "tool_calls" and self._pieces:
+            stop = "truncated"
+        calls, outcome, problem = accept_calls(raw, stop, self.request, has_text=bool(text))
+        native = None
+        if stop == "invalid":
+            text, problem = "", "Your reply did not match the required schema. Answer again."
+        elif self.finish_reason == "refusal":
+            why = [self._details.get(name) for name in ("category", "explanation")]
+            problem = ": ".join(filter(None, why))
+        elif stop == "refusal":
+            problem = f"The model stopped for an unknown reason: {self.finish_reason or 'none'}."
+        elif any(b["type"] not in ("text", "tool_use") or b.get("citations") for b in blocks):
+            native = self._replayable(calls, outcome)
+        count = self._counts.get
+        read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
+        thought = count("output_tokens_details", {}).get("thinking_tokens") or 0
+        sent = count("input_tokens", 0) + read + written
+        origin = self.origin if native else ""
+        return Reply(
+            AssistantMessage(text=text, calls=calls, origin=origin, native=native),
+            outcome,
+            self.usage(sent, count("output_tokens", 0), read, written, thought),
+            problem,
+            "\n\n".join([b["thinking"] for b in blocks if b.get("thinking")]),
+            self.model,
+            self.response_id,
+            self.finish_reason,
+        )
+
+    def _replayable(self, calls: Sequence[ToolCall], stop: Stop) -> list[Json] | None:
+        """The blocks as they came, up to the first one that may not go back."""
+        kept: list[Json] = []
+        accepted = iter(calls)
+        answered = {block.get("tool_use_id") for block in self._blocks.values()}
+        for index, block in self._blocks.items():
+            kind = block["type"]
+            if kind == "text":
+                if not block["text"].strip():
+                    continue
+            elif index in self._pieces or (block.get("signature") == "" and stop == "truncated"):
+                break
+            elif kind == "tool_use":
+                if not (call := next(accepted, None)):
+                    break
+                block.update(id=call.id, input=call.arguments)
+            elif "input" in block:  # A tool that the provider runs.
+                if block["id"] not in answered and stop not in ("pause", "tool_calls"):
+                    break
+                if isinstance(block["input"], str):
+                    block["input"] = from_json(block["input"])
+            kept.append(block)
+        if kept and kept[-1]["type"].endswith("thinking") and not calls:
+            kept.append({"type": "text", "text": NO_TEXT})  # A turn may not end with thinking.
+        return kept or None

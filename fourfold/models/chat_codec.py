@@ -1,0 +1,315 @@
+"""The Chat Completions dialect, with the quirks of the servers that speak it. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json
+
+from fourfold.errors import ModelError
+from fourfold.history import AssistantMessage, ChatMessage, Media, ToolResult, ToolSpec, UserMessage
+from fourfold.models.base import ModelRequest, Reply, Stop
+from fourfold.models.calls import accept_calls
+from fourfold.models.codec import Reader, dumps, filled, loads, opening, wire_name
+from fourfold.models.prices import Tariff
+from fourfold.models.think_tags import ThinkTags
+from fourfold.values import Json
+
+_STOPS: dict[str, Stop] = {
+    "length": "truncated",
+    "model_length": "truncated",
+    "max_tokens": "truncated",
+    "model_context_window_exceeded": "truncated",
+    "content_filter": "refusal",
+    "sensitive": "refusal",
+}
+_SERVER_GAVE_UP = {"error", "abort", "network_error", "insufficient_system_resource"}
+_REASONING = ("reasoning_content", "reasoning")
+# Every other field of a message goes back to the server that sent it, which may insist on that.
+_NOT_ECHOED = {
+    *("role", "name", "index", "token_id", "function_call"),
+    *("annotations", "audio", "images", "channel", "executed_tools"),
+}
+_CALL_FIELDS = {"id", "index", "type", "function"}
+
+
+class ChatEncoder:
+    def __init__(self, fields: Json, origin: str, *, enforce_schema: bool) -> None:
+        self._opening = opening(fields)
+        self._origin = origin
+        self._enforce_schema = enforce_schema
+
+    def encode(self, request: ModelRequest) -> bytes:
+        history = request.history
+        parts = [self._opening]
+        if history.tools.specs:
+            parts += b',"tools":', history.tools.encoded("chat", _tools)
+            if not request.use_tools:
+                parts.append(b',"tool_choice":"none"')
+        # On most servers a response format leaves the model no way to call a tool.
+        if (
+            request.schema
+            and self._enforce_schema
+            and not (history.tools.specs and request.use_tools)
+        ):
+            schema = {"name": "answer", "schema": request.schema}
+            parts += b',"response_format":', dumps({"type": "json_schema", "json_schema": schema})
+        messages = history.encoded(self._origin, self._message)
+        if history.system:
+            messages = [dumps({"role": "system", "content": history.system}), *messages]
+        parts += b',"messages":[', b",".join(messages), b"]}"
+        return b"".join(parts)
+
+    def _message(self, message: ChatMessage) -> bytes:
+        if isinstance(message, UserMessage):
+            return _user(message.text, message.media)
+        if isinstance(message, AssistantMessage):
+            native = message.native if message.origin == self._origin else None
+            return _assistant(message, native or {})
+        parts = [_result(result) for result in message.results]
+        # A tool message holds only text, so its images follow in a message from the user.
+        for result in message.results:
+            if result.media:
+                parts.append(_user(f"Part of the result of call {result.call_id}:", result.media))
+        return b",".join(parts)
+
+
+def _tools(specs: Sequence[ToolSpec]) -> bytes:
+    return dumps([{"type": "function", "function": spec.model_dump()} for spec in specs])
+
+
+def _user(text: str, media: Sequence[Media]) -> bytes:
+    if not media:
+        return dumps({"role": "user", "content": filled(text)})
+    content: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
+    for item in media:
+        url = item.url or f"data:{item.media_type};base64,{item.data}"
+        if item.media_type == "application/pdf":
+            content.append({"type": "file", "file": {"filename": "file.pdf", "file_data": url}})
+        else:
+            content.append({"type": "image_url", "image_url": {"url": url}})
+    return dumps({"role": "user", "content": content})
+
+
+def _assistant(message: AssistantMessage, native: Json) -> bytes:
+    if not message.calls:
+        return dumps({**native, "role": "assistant", "content": filled(message.text)})
+    extras = native.get("tool_calls", {})
+    calls = [
+        {
+            **extras.get(call.id, {}),
+            "id": call.id,
+            "type": "function",
+            "function": {"name": wire_name(call.name), "arguments": dumps(call.arguments).decode()},
+        }
+        for call in message.calls
+    ]
+    return dumps(
+        {**native, "role": "assistant", "content": message.text or None, "tool_calls": calls}
+    )
+
+
+def _result(result: ToolResult) -> bytes:
+    text = filled(result.text)
+    if result.is_error and text[:5].lower() != "error":  # This dialect has no flag for it.
+        text = f"Error: {text}"
+    return dumps({"role": "tool", "tool_call_id": result.call_id, "content": text})
+
+
+@dataclass(slots=True)
+class _Call:
+    id: Any
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extras: Json = field(default_factory=dict)
+
+    def is_followed_by(self, call_id: Any, name: str | None, arguments: str) -> bool:
+        """Whether a fragment under this call's index starts another call."""
+        if call_id and self.id and call_id != self.id:
+            return True
+        if not name or not self.name:
+            return False
+        if name != self.name:
+            return True
+        if not arguments.startswith("{"):  # Some servers repeat the name in every fragment.
+            return False
+        try:
+            from_json("".join(self.arguments))
+        except ValueError:
+            return False
+        return True
+
+
+class ChatReader(Reader):
+    def __init__(self, request: ModelRequest, origin: str, tariff: Tariff) -> None:
+        super().__init__(request, origin, tariff)
+        self._tags = ThinkTags()
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[_Call] = []
+        self._at_index: dict[Any, _Call] = {}
+        self._strings: dict[str, list[str]] = {}
+        self._native: Json = {}
+        self._counts: Json = {}
+
+    def event(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            self.ended = True
+            return
+        chunk = loads(data)
+        if not self.model or chunk.get("usage"):
+            self._note(chunk)
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise self.failure(chunk)
+        if choices := chunk.get("choices"):
+            choice = choices[0]
+            if delta := choice.get("delta"):
+                if len(delta) == 1 and type(piece := delta.get("content")) is str:
+                    self._say(piece)
+                else:
+                    self._take(delta)
+            if choice.get("finish_reason"):
+                self._stop(choice)
+
+    def whole(self, document: Json) -> None:
+        self._note(document)
+        choice = document["choices"][0]
+        self._stop(choice)
+        message = choice["message"]
+        for index, call in enumerate(message.get("tool_calls") or ()):
+            call["index"] = index
+        self._take(message)
+
+    def is_complete(self) -> bool:
+        # Perplexity sends no [DONE], and Snowflake no finish reason.
+        return bool(self.finish_reason) or (self.ended and bool(self._text or self._calls))
+
+    def _note(self, chunk: Json) -> None:
+        self.model = chunk.get("model") or self.model
+        self.response_id = chunk.get("id") or self.response_id
+        self._counts = chunk.get("usage") or self._counts
+
+    def _stop(self, choice: Json) -> None:
+        self.finish_reason = choice.get("finish_reason") or ""
+        if choice.get("error"):
+            raise self.failure(choice)
+        if self.finish_reason in _SERVER_GAVE_UP:
+            raise ModelError(f"the server gave up: {self.finish_reason}", retryable=True)
+
+    def _say(self, piece: str) -> None:
+        if not self._tags.passing:
+            piece = self._tags.feed(piece, self._think)
+        if piece:
+            self._text.append(piece)
+            self.request.listener.text(piece)
+
+    def _think(self, piece: str) -> None:
+        if piece:
+            self._reasoning.append(piece)
+            self.request.listener.reasoning(piece)
+
+    def _take(self, delta: Json) -> None:
+        thought = delta.get("reasoning_content") or delta.get("reasoning")
+        if not thought and (details := delta.get("reasoning_details")):
+            thought = "".join([detail.get("text") or "" for detail in details])
+        if isinstance(thought, str):
+            self._think(thought)
+        for name, value in delta.items():
+            if value is None or name in _NOT_ECHOED:
+                continue
+            if name == "content":
+                self._content(value, self._say)
+            elif name == "tool_calls":
+                for fragment in value:
+                    self._call(fragment)
+            elif isinstance(value, str) and (name in _REASONING or name == "refusal"):
+                self._strings.setdefault(name, []).append(value)
+            elif value and isinstance(value, list):
+                _extend(self._native.setdefault(name, []), value)
+            elif value:
+                self._native[name] = value
+
+    def _content(self, content: str | list[Json], hear: Callable[[str], None]) -> None:
+        if isinstance(content, str):
+            hear(content)
+            return
+        for part in content:
+            if part["type"] == "text":
+                hear(part["text"])
+            elif part["type"] == "thinking":
+                self._content(part["thinking"], self._think)
+
+    def _call(self, fragment: Json) -> None:
+        # The index may be missing, always 0, or start at 1; the id may be missing or reused.
+        index, call_id = fragment.get("index"), fragment.get("id")
+        function = fragment.get("function") or {}
+        name, arguments = function.get("name"), function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else dumps(arguments).decode()
+        call = self._at_index.get(index)
+        if call_id and not name and not (call and call.id == call_id):
+            call = next((c for c in reversed(self._calls) if c.id == call_id), None)
+        elif not call and not call_id and not name and self._calls:
+            call = self._calls[-1]
+        if not call or call.is_followed_by(call_id, name, arguments):
+            call = _Call(call_id)
+            self._calls.append(call)
+        self._at_index[index] = call
+        call.name = name or call.name
+        call.arguments.append(arguments)
+        if not fragment.keys() <= _CALL_FIELDS:
+            call.extras.update({k: v for k, v in fragment.items() if v and k not in _CALL_FIELDS})
+
+    def reply(self) -> Reply:
+        if rest := self._tags.flush():
+            self._text.append(rest)
+            self.request.listener.text(rest)
+        text = "".join(self._text)
+        native = self._native | {name: "".join(pieces) for name, pieces in self._strings.items()}
+        refusal = native.pop("refusal", "")
+        # Servers say "stop" after calls, so the calls decide.
+        stop = "refusal" if refusal else _STOPS.get(self.finish_reason, "tool_calls")
+        raw = [(call.id, call.name, "".join(call.arguments)) for call in self._calls]
+        calls, stop, problem = accept_calls(raw, stop, self.request, has_text=bool(text))
+        if extras := {a.id: b.extras for a, b in zip(calls, self._calls, strict=False) if b.extras}:
+            native["tool_calls"] = extras
+        counts = self._counts
+        cache = counts.get("prompt_tokens_details") or {}
+        usage = self.usage(
+            counts.get("prompt_tokens") or 0,
+            counts.get("completion_tokens") or 0,
+            cache.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0,
+            cache.get("cache_write_tokens") or 0,
+            (counts.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+        )
+        origin = self.origin if native else ""
+        return Reply(
+            AssistantMessage(text=text, calls=calls, origin=origin, native=native or None),
+            stop,
+            usage,
+            problem or refusal,
+            "".join(self._reasoning),
+            self.model,
+            self.response_id,
+            self.finish_reason,
+        )
+
+
+def _extend(items: list[Any], fragments: list[Any]) -> None:
+    """Add to a streamed list, in which fragments of one item (signed reasoning) share an index."""
+    for fragment in fragments:
+        last = items[-1] if items else None
+        if not (
+            isinstance(last, dict)
+            and isinstance(fragment, dict)
+            and "index" in fragment
+            and "data" not in fragment
+            and all(last.get(key) == fragment.get(key) for key in ("index", "type"))
+        ):
+            items.append(fragment)
+            continue
+        for key, value in fragment.items():
+            if value:
+                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value

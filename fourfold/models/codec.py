@@ -1,0 +1,147 @@
+"""What the two dialects share: JSON, and reading a reply by its content type. No I/O."""
+
+from __future__ import annotations
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+from pydantic_core import from_json, to_json
+
+from fourfold.errors import ModelError
+from fourfold.models.base import ModelRequest, Reply, Usage
+from fourfold.models.failures import failure
+from fourfold.models.prices import Tariff
+from fourfold.models.sse import EventSplitter
+from fourfold.values import Json
+
+# Providers refuse empty content, and leaving a turn out would upset the order of roles.
+NO_TEXT = "(empty)"
+MAX_REPLY_BYTES = 256 * 2**20
+
+_unportable = re.compile(r"[^A-Za-z0-9_-]")
+_WRONG_SHAPE = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def dumps(value: object) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except TypeError:  # An integer beyond 64 bits.
+        return to_json(value)
+
+
+def loads(data: bytes) -> Any:
+    """Not orjson, which turns integers beyond 64 bits into floats."""
+    try:
+        return from_json(data)
+    except ValueError:  # Perhaps only half of a character, which is no reason to lose a reply.
+        value = json.loads(data.decode(errors="replace"))
+        return from_json(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def opening(fields: Json) -> bytes:
+    """A JSON object that is left open for more fields. None leaves a field out."""
+    return dumps({name: value for name, value in fields.items() if value is not None})[:-1]
+
+
+def filled(text: str) -> str:
+    return text if text and not text.isspace() else NO_TEXT
+
+
+def wire_name(name: str) -> str:
+    """Providers check even the names that a model made up, when they come back in the history."""
+    return _unportable.sub("_", name)[:64] or "_"
+
+
+class Reader(ABC):
+    """Reads one HTTP response: `start`, `feed` for each piece, then `finish`."""
+
+    def __init__(self, request: ModelRequest, origin: str, tariff: Tariff) -> None:
+        self.request = request
+        self.origin = origin
+        self.tariff = tariff
+        self.ended = False
+        self.model = self.response_id = self.finish_reason = ""
+        self._size = 0
+
+    def start(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status, self._headers = status, headers
+        streamed = status < 300 and "text/event-stream" in headers.get("content-type", "").lower()
+        self._body = EventSplitter() if streamed else bytearray()
+
+    def feed(self, chunk: bytes) -> bool:
+        """Take more bytes, and say whether the reply has ended."""
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise ModelError(f"the reply is longer than {MAX_REPLY_BYTES >> 20} MiB")
+        if isinstance(self._body, bytearray):
+            self._body += chunk
+            return False
+        try:
+            self._events(self._body.feed(chunk))
+        except _WRONG_SHAPE as error:
+            raise _unreadable(error) from error
+        return self.ended
+
+    def finish(self) -> Reply:
+        try:
+            if isinstance(self._body, bytearray):
+                self.whole(self._document(bytes(self._body)))
+            else:
+                self._events(self._body.flush())
+                if not self.is_complete():
+                    raise ModelError("the reply broke off before its end", retryable=True)
+            return self.reply()
+        except _WRONG_SHAPE as error:
+            raise _unreadable(error) from error
+
+    def _events(self, events: list[bytes]) -> None:
+        for data in events:
+            if self.ended:
+                return
+            self.event(data)
+
+    def _document(self, body: bytes) -> Json:
+        try:
+            document = loads(body)
+        except ValueError:
+            document = body.decode(errors="replace")
+        if self._status >= 300 or not isinstance(document, dict) or document.get("error"):
+            raise self.failure(document)
+        return document
+
+    def failure(self, payload: object) -> ModelError:
+        return failure(payload, self._status, self._headers)
+
+    def usage(self, sent: int, received: int, read: int, written: int, reasoning: int) -> Usage:
+        return Usage(
+            input_tokens=sent,
+            output_tokens=received,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            reasoning_tokens=reasoning,
+            requests=1,
+            # A server that counts no tokens has not said that the request was free.
+            cost=self.tariff.cost(sent, received, read, written) if sent or received else None,
+        )
+
+    def is_complete(self) -> bool:
+        return self.ended
+
+    @abstractmethod
+    def event(self, data: bytes) -> None:
+        """Take one event of a stream."""
+
+    @abstractmethod
+    def whole(self, document: Json) -> None:
+        """Take a reply that was not streamed."""
+
+    @abstractmethod
+    def reply(self) -> Reply: ...
+
+
+def _unreadable(error: Exception) -> ModelError:
+    return ModelError(f"the reply is malformed ({type(error).__name__})", retryable=True)

@@ -1,0 +1,35 @@
+"""Where a model is served, with the credentials kept apart from what may be shown."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from fourfold.errors import ConfigurationError
+
+
+class Endpoint:
+    def __init__(self, base_url: str, path: str, key: str, headers: Mapping[str, str]) -> None:
+        try:
+            url = urlsplit(base_url.strip())
+            valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ConfigurationError("base_url must be an address such as https://host/path")
+        self.key = key.strip()
+        self.host = url.netloc.rpartition("@")[2]
+        self.base_url = f"{url.scheme}://{self.host}{url.path.rstrip('/')}"
+        self.path = f"{path}?{url.query}" if url.query else path
+        self.headers = {name.lower(): value for name, value in headers.items()}
+        self.secrets = [self.key, *(value for _, value in parse_qsl(url.query))]
+        if url.username is not None:
+            user, password = unquote(url.username), unquote(url.password or "")
+            basic = base64.b64encode(f"{user}:{password}".encode()).decode()
+            self.headers["authorization"] = f"Basic {basic}"
+            self.secrets.append(password or user)
+        # The last word, so that the token of "Bearer <token>" is also found on its own.
+        self.secrets += [value.rpartition(" ")[2] for value in self.headers.values()]
+        if not all(text.isascii() and text.isprintable() for text in (self.key, *headers.values())):
+            raise ConfigurationError("the API key or a header has a character that HTTP forbids")

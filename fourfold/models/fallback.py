@@ -1,0 +1,47 @@
+"""Another model for when one is out of service."""
+
+from __future__ import annotations
+
+from contextlib import AsyncExitStack
+
+from fourfold.errors import ModelError
+from fourfold.models.base import Model, ModelRequest, Reply
+from fourfold.models.resolve import resolve_model
+
+
+class FallbackModel(Model):
+    """Asks each model in turn while they are unavailable, once each has used up its retries.
+
+    A bad key or a bad request raises at once: hiding it would move all traffic, unnoticed.
+    """
+
+    def __init__(self, primary: str | Model, *others: str | Model) -> None:
+        self.models = [resolve_model(model) for model in (primary, *others)]
+        self.name, self.provider = self.models[0].name, self.models[0].provider
+        self._measure()
+
+    def _measure(self) -> None:
+        """Any of the models may get the next request, so it has to fit them all."""
+        self.max_tokens = max(filter(None, (m.max_tokens for m in self.models)), default=None)
+        windows = filter(None, (model.context_window for model in self.models))
+        self.context_window = min(windows, default=None)
+
+    async def open(self) -> None:
+        async with AsyncExitStack() as stack:
+            for model in self.models:
+                await stack.enter_async_context(model)
+            self._opened = stack.pop_all()
+        self._measure()  # A local model knows its window only once it is loaded.
+
+    async def close(self) -> None:
+        await self._opened.aclose()
+
+    async def complete(self, request: ModelRequest) -> Reply:
+        for model in self.models[:-1]:
+            try:
+                return await model.complete(request)
+            except ModelError as error:
+                if not error.retryable:
+                    raise
+                request.listener.retry(error, 0.0)
+        return await self.models[-1].complete(request)

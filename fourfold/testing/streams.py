@@ -1,0 +1,102 @@
+"""A turn as each dialect streams it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fourfold.history import ToolCall
+from fourfold.testing.rules import signature
+from fourfold.testing.turns import words
+from fourfold.values import Json
+
+
+@dataclass(frozen=True)
+class Speech:
+    request: Json
+    number: int
+    thought: str
+    text: str
+    calls: list[ToolCall]
+    input_tokens: int
+
+    @property
+    def output_tokens(self) -> int:
+        return len(words(self.text)) + 10 * len(self.calls)
+
+
+def frame(event: Json | str) -> bytes:
+    if isinstance(event, str):
+        return f"data: {event}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _halves(call: ToolCall) -> tuple[str, str]:
+    arguments = json.dumps(call.arguments)
+    return arguments[: len(arguments) // 2], arguments[len(arguments) // 2 :]
+
+
+def anthropic_events(speech: Speech) -> Iterator[tuple[Json | str, bool]]:
+    """Each event, and whether it carries a piece of what the model says."""
+    request = speech.request
+    blocks: list[tuple[Json, list[Json]]] = []
+    if speech.thought:
+        signed = signature(request, len(request["messages"]), speech.thought)
+        deltas = [{"type": "thinking_delta", "thinking": word} for word in words(speech.thought)]
+        deltas.append({"type": "signature_delta", "signature": signed})
+        blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
+    if speech.text:
+        deltas = [{"type": "text_delta", "text": word} for word in words(speech.text)]
+        blocks.append(({"type": "text", "text": ""}, deltas))
+    for index, call in enumerate(speech.calls):
+        call_id = call.id or f"toolu_{speech.number}_{index}"
+        deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(call)]
+        blocks.append(({"type": "tool_use", "id": call_id, "name": call.name, "input": {}}, deltas))
+    message = {
+        "id": f"msg_{speech.number}",
+        "type": "message",
+        "role": "assistant",
+        "model": request["model"],
+        "content": [],
+        "usage": {"input_tokens": speech.input_tokens, "output_tokens": 0},
+    }
+    yield {"type": "message_start", "message": message}, False
+    for index, (block, deltas) in enumerate(blocks):
+        yield {"type": "content_block_start", "index": index, "content_block": block}, False
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}, True
+        yield {"type": "content_block_stop", "index": index}, False
+    stop = {"stop_reason": "tool_use" if speech.calls else "end_turn"}
+    usage = {"output_tokens": speech.output_tokens}
+    yield {"type": "message_delta", "delta": stop, "usage": usage}, False
+    yield {"type": "message_stop"}, False
+
+
+def chat_events(speech: Speech) -> Iterator[tuple[Json | str, bool]]:
+    """Each event, and whether it carries a piece of what the model says."""
+    head = {
+        "id": f"chatcmpl-{speech.number}",
+        "object": "chat.completion.chunk",
+        "model": speech.request["model"],
+    }
+
+    def chunk(delta: Json, finish: str | None = None) -> Json:
+        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    yield chunk({"role": "assistant"}), False
+    for word in words(speech.thought):
+        yield chunk({"reasoning_content": word}), True
+    for word in words(speech.text):
+        yield chunk({"content": word}), True
+    for index, call in enumerate(speech.calls):
+        call_id = call.id or f"call_{speech.number}_{index}"
+        start = {"index": index, "id": call_id, "type": "function", "function": {"name": call.name}}
+        yield chunk({"tool_calls": [start]}), False
+        for half in _halves(call):
+            yield chunk({"tool_calls": [{"index": index, "function": {"arguments": half}}]}), True
+    yield chunk({}, "tool_calls" if speech.calls else "stop"), False
+    usage = {"prompt_tokens": speech.input_tokens, "completion_tokens": speech.output_tokens}
+    yield {**head, "choices": [], "usage": usage}, False
+    yield "[DONE]", False
