@@ -238,8 +238,8 @@ class AnthropicReader(Reader):
             self.usage(sent, count("output_tokens", 0), read, written, thought),
             problem,
             "\n\n".join([b["thinking"] for b in blocks if b.get("thinking")]),
-            self.model,
-            self.response_id,
+            str(self.model),
+            str(self.response_id),
             self.finish_reason,
         )
 

@@ -291,8 +291,8 @@ class ChatReader(Reader):
             usage,
             problem or refusal,
             "".join(self._reasoning),
-            self.model,
-            self.response_id,
+            str(self.model),
+            str(self.response_id),
             self.finish_reason,
         )
 

@@ -19,10 +19,8 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _OUT_OF_CREDIT = re.compile("insufficient_quota|enforced_spend_limit_reached")
-_CALLERS_FAULT = re.compile(
-    "invalid_request|validation|authentication|permission|not_found|billing"
-)
-_CREDENTIAL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\w\?)\w\S*=\S+|\bsk-[\w*.-]{6,}")
+_CALLERS_FAULT = re.compile("invalid_request|validation|authenticat|permission|not_found|billing")
+_CREDENTIAL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\w\?)\w[\w.-]*=\S+|\bsk-[\w*.-]{6,}")
 _SHORTEST_SECRET = 6
 _LONGEST_BODY = 20_000
 

@@ -35,7 +35,6 @@ _MARKER = re.compile(
     re.IGNORECASE | re.MULTILINE | re.ASCII,
 )
 _LONGEST_MARKER = 32
-_FENCE = re.compile(r"^`+(?:json)?\s*|\s*`+$")
 _value_at = json.JSONDecoder().raw_decode
 
 
@@ -125,7 +124,7 @@ def _actions(sections: list[tuple[str, str]]) -> list[RawCall] | None:
         if [kind for kind, _ in steps[at : at + 2]] != ["action", "action input"]:
             return None
         name = steps[at][1].partition("\n")[0].strip("`'\"* \r")
-        arguments = _FENCE.sub("", steps[at + 1][1])
+        arguments = steps[at + 1][1].strip("`").removeprefix("json").strip()
         end = len(arguments)
         with suppress(RecursionError, ValueError):
             end = _value_at(arguments)[1]
