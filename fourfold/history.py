@@ -113,13 +113,12 @@ class ToolSpecs:
 
 
 NO_TOOLS = ToolSpecs()
+BYTES_PER_TOKEN = 3
 _MEDIA_SIZE = 6000  # What an image costs a context window, in bytes of text.
 
 
 class History:
     """An append-only list of messages. Each is hashed, measured and encoded only once."""
-
-    __slots__ = ("_encoded", "call_ids", "digest", "messages", "rewrites", "size", "system", "tools")
 
     def __init__(
         self, messages: Iterable[ChatMessage] = (), *, system: str = "", tools: ToolSpecs = NO_TOOLS
@@ -136,6 +135,7 @@ class History:
         self.digest = digest(self.system, self.tools.digest)
         self.size = len(self.system.encode()) + self.tools.size
         self.rewrites += 1
+        self._counted = (0, 0)
         self._encoded: dict[Hashable, list[bytes]] = {}
         for message in messages:
             self.append(message)
@@ -155,18 +155,28 @@ class History:
             for media in part.media:
                 self.size += _MEDIA_SIZE - len(media.data)
 
+    @property
+    def tokens(self) -> int:
+        """The provider's last count, plus a cautious estimate of what was added since."""
+        tokens, size = self._counted
+        return tokens + (self.size - size) // BYTES_PER_TOKEN
+
+    def counted(self, tokens: int) -> None:
+        """Take the provider's count of the history as it stands."""
+        self._counted = (tokens, self.size)
+
     def fork(self, *messages: ChatMessage | str) -> History:
         """A copy that grows on its own, with `messages` added."""
         copy = History(system=self.system, tools=self.tools)
         copy.messages, copy.call_ids = self.messages.copy(), self.call_ids.copy()
-        copy.digest, copy.size = self.digest, self.size
+        copy.digest, copy.size, copy._counted = self.digest, self.size, self._counted
         copy._encoded = {key: parts.copy() for key, parts in self._encoded.items()}
         for message in messages:
             copy.append(message)
         return copy
 
     def encoded(self, key: Hashable, encode: Callable[[ChatMessage], bytes]) -> list[bytes]:
-        """Every message as `encode` renders it. `key` names the encoding; do not change the list."""
+        """Every message as `encode` renders it. `key` names the encoding. Only read the list."""
         parts = self._encoded.setdefault(key, [])
         parts.extend(map(encode, self.messages[len(parts) :]))
         return parts

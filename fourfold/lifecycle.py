@@ -23,6 +23,8 @@ class Resource:
         """Release it again. A later `async with` may open it anew, on another event loop."""
 
     async def __aenter__(self) -> Self:
+        if type(self).open is Resource.open and type(self).close is Resource.close:
+            return self
         self._users += 1
         try:
             while self._change or not self._ready:
@@ -33,6 +35,8 @@ class Resource:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if not self._users:
+            return
         self._users -= 1
         if self._change and not self._users:
             if not self._ready:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_jsonable_python
 
 Json = dict[str, Any]
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 _decode_at = json.JSONDecoder().raw_decode
 _MAX_FALSE_STARTS = 100
 
@@ -31,6 +31,16 @@ def digest(*parts: str | bytes) -> str:
 def canonical(value: object) -> str:
     """JSON that is the same for equal values, whatever their key order."""
     return _canonical(value)
+
+
+def _plain(value: object) -> Any:
+    # A set's order differs from process to process.
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=canonical)
+    return to_jsonable_python(value, bytes_mode="base64")
+
+
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain).encode
 
 
 def encodable(text: str) -> str:

@@ -1,0 +1,292 @@
+"""The agent: a model, tools and a strategy, put together."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import Any, Generic, Self, TypedDict, Unpack
+
+from pydantic_core import to_jsonable_python
+
+from fourfold.errors import ConfigurationError
+from fourfold.history import ChatMessage, Media
+from fourfold.lifecycle import settle
+from fourfold.messages import Event, RunEnded, RunStarted
+from fourfold.models import Model, resolve_model
+from fourfold.result import Output, Result
+from fourfold.runtime.budget import Limits
+from fourfold.runtime.bus import Actor
+from fourfold.runtime.conduct import delegate
+from fourfold.runtime.context import Context
+from fourfold.runtime.conversation import Turn, imported
+from fourfold.runtime.driver import Driver
+from fourfold.runtime.guard import Guard
+from fourfold.runtime.host import Host, checked_id
+from fourfold.runtime.journal import read_events
+from fourfold.runtime.kit import DEFAULT_RULES, DRAIN_SECONDS, Kit, Strategy
+from fourfold.runtime.output import OutputType
+from fourfold.runtime.run import Stream, attend
+from fourfold.runtime.store import Decision, Store
+from fourfold.stores import resolve_store
+from fourfold.strategies import resolve_strategy
+from fourfold.telemetry import Telemetry
+from fourfold.tools import Tool, Toolset, tool
+from fourfold.tools.callback import Deps
+from fourfold.values import encodable
+
+Task = str | Sequence[str | Media]
+MAX_TASK_CHARS = 16_000_000
+_LIMITS, _GUARD = Limits(), Guard()
+
+
+class RunOptions(TypedDict, Generic[Deps], total=False):
+    conversation: str | None
+    """Carries history from turn to turn. Turns of one conversation run one after another."""
+    history: Iterable[ChatMessage | Mapping[str, Any]] | None
+    """Earlier messages from your own records, to begin with."""
+    deps: Deps
+    """Reaches tools through their context. It is never stored."""
+    run_id: str | None
+    """Starting an id that exists joins that run, or returns its result."""
+    owner: str | None
+    """Scopes the ids, so that one user's cannot reach another's runs."""
+    parameters: Mapping[str, Any] | None
+    """Named JSON values for a flow's templates."""
+
+
+class Agent(Generic[Output, Deps]):
+    """Immutable, and shared by any number of concurrent runs.
+
+    `async with` keeps its connections open. Without it, each run opens and closes its own.
+    """
+
+    def __init__(
+        self,
+        model: Model | str,
+        *,
+        name: str = "agent",
+        instructions: str | Callable[[Deps], str | Awaitable[str]] = "",
+        rules: str = DEFAULT_RULES,
+        tools: Iterable[Tool | Toolset | Callable[..., Any]] = (),
+        strategy: Strategy | str = "react",
+        actors: Iterable[Actor] = (),
+        output_type: type[Output] | None = None,
+        deps_type: type[Deps] | None = None,
+        limits: Limits = _LIMITS,
+        guard: Guard | None = _GUARD,
+        store: Store | str | None = None,
+        telemetry: Telemetry | None = None,
+    ) -> None:
+        """`deps_type` is for type checkers alone."""
+        kit = Kit(
+            name=checked_id("name", name),
+            model=resolve_model(model),
+            instructions=instructions,
+            rules=rules,
+            declared=[t if isinstance(t, Tool | Toolset) else tool(t) for t in tools],
+            strategy=resolve_strategy(strategy),
+            actors=tuple(actors),
+            output=None if output_type in (None, str) else OutputType(output_type),
+            paging=limits.result_chars is not None,
+        )
+        self._host = Host(kit, resolve_store(store), limits, guard, telemetry or Telemetry())
+        self._settings: dict[str, Any] = {
+            "model": kit.model,
+            "name": name,
+            "instructions": instructions,
+            "rules": rules,
+            "tools": kit.declared,
+            "strategy": kit.strategy,
+            "actors": kit.actors,
+            "output_type": output_type,
+            "limits": limits,
+            "guard": guard,
+            "store": self.store,
+            "telemetry": telemetry,
+        }
+
+    @property
+    def name(self) -> str:
+        return self._host.kit.name
+
+    @property
+    def model(self) -> Model:
+        return self._host.kit.model
+
+    @property
+    def tools(self) -> Sequence[Tool | Toolset]:
+        return tuple(self._host.kit.declared)
+
+    @property
+    def limits(self) -> Limits:
+        return self._host.limits
+
+    @property
+    def store(self) -> Store:
+        return self._host.store
+
+    def replace(self, **settings: Any) -> Agent[Output, Deps]:
+        """An agent like this one, with some of the constructor's arguments changed."""
+        return Agent(**self._settings | settings)
+
+    async def __aenter__(self) -> Self:
+        await self._host.__aenter__()
+        self._host.entries += 1
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Runs in flight get a few seconds to end. The rest stop, and can be resumed."""
+        self._host.entries -= 1
+        try:
+            if not self._host.entries:
+                await self.drain()
+        finally:
+            await self._host.__aexit__()
+
+    async def drain(self, seconds: float = DRAIN_SECONDS) -> None:
+        """Wait for the runs in flight, then stop those that remain and leave them resumable."""
+        drivers = [driver for driver in self._host.drivers if driver.is_owned]
+        try:
+            if drivers:
+                await asyncio.wait([driver.task for driver in drivers], timeout=seconds)
+        finally:
+            for driver in drivers:
+                driver.interrupt("suspended")
+            await settle([driver.task for driver in drivers])
+
+    async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
+        return await attend(self._launcher(task, options)[1]())
+
+    def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Stream[Output]:
+        """A run with its events, for `async with`. With None for a task it resumes `run_id`."""
+        run_id, launch = self._launcher(task, options)
+        return Stream(run_id, lambda feed: launch(feed=feed))
+
+    async def resume(
+        self, run_id: str, *, deps: Deps | None = None, owner: str | None = None
+    ) -> Result[Output]:
+        """Go on from the journal. No finished model or tool call is made again."""
+        return await attend(Driver(self._host, self._host.key(run_id, owner), deps=deps))
+
+    async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
+        """Begin a run that outlives its caller, and return its id. With None for a task it
+        resumes `run_id`."""
+        run_id, launch = self._launcher(task, options)
+        driver = launch()
+        await driver.admitted.wait()
+        if driver.task.done() and not driver.was_held:
+            driver.task.result()
+        return run_id
+
+    async def events(
+        self, run_id: str, *, after: int = 0, owner: str | None = None
+    ) -> AsyncIterator[Event]:
+        """A run's events numbered above `after`, for as long as any process works on it."""
+        key = self._host.key(run_id, owner)
+        async with self.store, aclosing(self._host.follow(key, max(0, after))) as events:
+            async for event in events:
+                yield event
+
+    async def result(self, run_id: str, *, owner: str | None = None) -> Result[Output] | None:
+        """A run's result as it stands. None while it is running."""
+        key = self._host.key(run_id, owner)
+        async with self.store:
+            if (await self._host.record(key)).state == "running":
+                return None
+            events = await read_events(self.store, key)
+        end = events[-1] if events else None
+        return self._host.result(events, end) if isinstance(end, RunEnded) else None
+
+    async def cancel(self, run_id: str, *, owner: str | None = None) -> Result[Output]:
+        """End a running or waiting run, whichever process has it."""
+        key = self._host.key(run_id, owner)
+        async with self.store:
+            await self.store.request_cancel(key)
+            if driver := self._host.holding.get(key):
+                driver.interrupt()
+            return await attend(Driver(self._host, key, abandon=True))
+
+    async def approve(self, run_id: str, approval_id: str, *, owner: str | None = None) -> None:
+        await self._decide(run_id, owner, approval_id, "approval", Decision(True))
+
+    async def deny(
+        self, run_id: str, approval_id: str, *, reason: str = "", owner: str | None = None
+    ) -> None:
+        """The model is told the reason."""
+        await self._decide(run_id, owner, approval_id, "approval", Decision(False, reason))
+
+    async def settle(
+        self, run_id: str, approval_id: str, *, happened: bool, owner: str | None = None
+    ) -> None:
+        """Say whether an interrupted write was applied. If it was not, `resume` makes it."""
+        await self._decide(run_id, owner, approval_id, "unknown_outcome", Decision(happened))
+
+    async def _decide(
+        self, run_id: str, owner: str | None, approval_id: str, kind: str, decision: Decision
+    ) -> None:
+        decision = decision._replace(reason=encodable(decision.reason).replace("\0", ""))
+        async with self.store:
+            await self._host.decide(self._host.key(run_id, owner), approval_id, kind, decision)
+
+    async def history(self, conversation: str, *, owner: str | None = None) -> list[ChatMessage]:
+        """A conversation as its next turn will see it."""
+        async with self.store:
+            turns = await self.store.turns(*self._host.key(conversation, owner))
+        return [message for turn in turns for message in Turn.model_validate_json(turn).messages]
+
+    def as_tool(self, *, name: str | None = None, description: str = "") -> Tool:
+        """This agent as a tool of another. It works within the caller's run: same budget, guard,
+        journal, trace and cancellation."""
+        kit = self._host.kit
+
+        async def hand_over(task: str, ctx: Context) -> Any:
+            answer = await delegate(ctx, kit, task)
+            return kit.output.parse(answer) if kit.output else answer
+
+        only_reads = all(isinstance(t, Tool) and t.effect == "read" for t in kit.declared)
+        return tool(
+            hand_over,
+            name=name or self.name,
+            description=description or f"Give {self.name} a task, with all that it needs to know.",
+            effect="read" if only_reads else "write",
+            timeout=None,
+            delegates=True,
+            resource=kit,
+        )
+
+    def _launcher(
+        self, task: Task | None, options: RunOptions[Deps]
+    ) -> tuple[str, Callable[..., Driver]]:
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        run_id = options.get("run_id")
+        if task is None and run_id is None:
+            raise ConfigurationError("give a task, or the run_id of a run to resume")
+        run_id = os.urandom(12).hex() if run_id is None else run_id
+        key = self._host.key(run_id, options.get("owner"))
+        start = None if task is None else self._start(task, options)
+        return run_id, partial(Driver, self._host, key, start, deps=options.get("deps"))
+
+    def _start(self, task: Task, options: RunOptions[Deps]) -> RunStarted:
+        parts = task if isinstance(task, list | tuple) else [task]
+        if not all(isinstance(part, str | Media) for part in parts):
+            raise ConfigurationError("a task is a string, or a list of strings and Media")
+        text = "\n\n".join([part for part in parts if isinstance(part, str)])
+        media = tuple(part for part in parts if isinstance(part, Media))
+        if not (text.strip() or media) or len(text) > MAX_TASK_CHARS:
+            raise ConfigurationError(
+                f"a task is not empty, and at most {MAX_TASK_CHARS} characters"
+            )
+        conversation = options.get("conversation")
+        history, parameters = options.get("history"), options.get("parameters")
+        return RunStarted(
+            task=encodable(text),
+            media=media,
+            strategy=self._host.kit.strategy_name,
+            conversation=None if conversation is None else checked_id("conversation", conversation),
+            history=imported(history) if history else (),
+            parameters=to_jsonable_python(parameters) if parameters else {},
+        )

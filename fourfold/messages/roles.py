@@ -1,0 +1,189 @@
+"""What strategies ask of the four actors, and what they answer."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic_core import from_json
+
+from fourfold.history import AssistantMessage, History, Media, ToolCall
+from fourfold.messages.base import Event, Request
+from fourfold.tools.tool import Effect
+from fourfold.values import Json, canonical, digest
+
+
+class Thought(Event):
+    """A model's turn: calls to make, or else the answer."""
+
+    wire_name = "thought"
+    terse = True
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    stop: Literal["done", "pause", "truncated", "invalid", "refusal", "crowded", "overflow"] = (
+        "done"
+    )
+    """"crowded": not sent, because the context window is nearly full. "overflow": too long."""
+    problem: str = ""
+    reasoning: str = ""
+    origin: str = ""
+    native: Any = None
+
+    @property
+    def message(self) -> AssistantMessage:
+        return AssistantMessage(
+            text=self.text, calls=self.calls, origin=self.origin, native=self.native
+        )
+
+
+class Think(Request[Thought]):
+    """To the planner: the next turn of this history."""
+
+    wire_name = "think"
+    history: History
+    use_tools: bool = True
+    answer_schema: Json | None = None
+    may_compact: bool = False
+    """The asker can compact the history, so a nearly full window is worth reporting."""
+
+    def fingerprint(self) -> str:
+        return digest(self.wire_name, self.history.digest, str(self.use_tools))
+
+
+class Work(Think):
+    """To the executor: the next turn on one step of a plan."""
+
+    wire_name = "work"
+
+
+class ActionStarted(Event):
+    """The tool is about to run. For a write, this is the intent that recovery looks for."""
+
+    wire_name = "action_started"
+    terse = True
+    call: ToolCall
+    effect: Effect
+    declared: bool = False
+    """The tool says that it changes something, so the result lists the call among its writes."""
+
+
+Verification = Literal["verified", "failed", "unverified"]
+
+
+class Observation(Event):
+    """What came of a call."""
+
+    wire_name = "observation"
+    terse = True
+    call: ToolCall
+    text: str = ""
+    """The whole result, or the error."""
+    status: Literal["ok", "failed", "unknown", "held", "refused", "denied"] = "ok"
+    """"unknown": it may or may not have been applied. The last three were not run."""
+    is_json: bool = False
+    media: tuple[Media, ...] = ()
+    error_type: str = ""
+    effect: Effect | None = None
+    """None where the call reached no tool."""
+    verification: Verification | None = None
+    guard: Literal["nudged", "warned", "refused", "reflected"] | None = None
+    notes: tuple[str, ...] = ()
+    """What the verifier and the guard add for the model."""
+
+    @property
+    def value(self) -> Any:
+        """The result as the tool returned it, in JSON's types."""
+        return from_json(self.text) if self.is_json else self.text
+
+    @property
+    def is_error(self) -> bool:
+        return self.status != "ok" or self.verification == "failed"
+
+    @property
+    def content(self) -> str:
+        """The text and the notes."""
+        return "\n\n".join((self.text, *self.notes)) if self.notes else self.text
+
+
+class Act(Request[Observation]):
+    """To the executor: make this call."""
+
+    wire_name = "act"
+    call: ToolCall
+    again: bool = False
+    """The asker knows that an earlier attempt made this write, so it is not held."""
+
+    def fingerprint(self) -> str:
+        return digest(self.wire_name, self.call.name, canonical(self.call.arguments))
+
+    def with_arguments(self, **arguments: Any) -> Act:
+        """The same call with some arguments changed, for an interceptor to pass on."""
+        changed = {"arguments": self.call.arguments | arguments}
+        return self.model_copy(update={"call": self.call.model_copy(update=changed)})
+
+
+class Verdict(Event):
+    wire_name = "verdict"
+    passed: bool
+    reason: str = ""
+    score: float | None = None
+    """From 0 to 1. It ranks attempts that did not pass."""
+    conclusive: bool = True
+    """False when the check itself broke, or the judge could not be understood."""
+
+
+class Confirm(Request[Verdict]):
+    """To the verifier: read back whether this call was applied."""
+
+    wire_name = "confirm"
+    journaled = False  # The world may have changed since; the observation records the verdict.
+    call: ToolCall
+
+
+class Verify(Request[Verdict]):
+    """To the verifier: does this answer do the task?"""
+
+    wire_name = "verify"
+    task: str
+    answer: str
+    trajectory: str = ""
+
+
+class Appraise(Request[Verdict]):
+    """To the verifier: score how promising this unfinished work is."""
+
+    wire_name = "appraise"
+    task: str
+    trajectory: str
+    lessons: tuple[str, ...] = ()
+
+
+class Lesson(Event):
+    wire_name = "lesson"
+    text: str
+
+
+class Reflect(Request[Lesson]):
+    """To the reflector: what should be done differently?"""
+
+    wire_name = "reflect"
+    task: str
+    trajectory: str
+    problem: str
+
+
+class Summary(Event):
+    """Stands in for a long history. The journal keeps the originals."""
+
+    wire_name = "summary"
+    text: str = ""
+    too_long: bool = False
+
+
+class Summarize(Request[Summary]):
+    """To the reflector: condense this transcript."""
+
+    wire_name = "summarize"
+    task: str
+    transcript: str
+    required: bool = False
+    """The run cannot go on without it, so an outage should raise."""

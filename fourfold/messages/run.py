@@ -1,0 +1,134 @@
+"""Events about a run as a whole."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fourfold.history import ChatMessage, Media
+from fourfold.messages.base import Event
+from fourfold.models.base import Usage
+from fourfold.values import Json
+
+Status = Literal["completed", "stopped", "failed", "waiting", "cancelled"]
+Reason = Literal[
+    "answered",
+    "step_limit",
+    "tool_call_limit",
+    "token_limit",
+    "cost_limit",
+    "time_limit",
+    "guard",
+    "truncated",
+    "context_overflow",
+    "plan_failed",
+    "refusal",
+    "refused",
+    "invalid_output",
+    "verification",
+    "tool_failed",
+    "error",
+    "approval",
+    "unknown_outcome",
+    "cancelled",
+    "caller_left",
+    "abandoned",
+]
+
+
+class RunStarted(Event):
+    wire_name = "run_started"
+    task: str
+    media: tuple[Media, ...] = ()
+    strategy: str = ""
+    conversation: str | None = None
+    history: tuple[ChatMessage, ...] = ()
+    parameters: Json = Field(default_factory=dict)
+
+
+class RunEntered(Event):
+    """A process began to work on the run: once at first, and again on each resume."""
+
+    wire_name = "run_entered"
+    terse = True
+    trace: str = ""
+    """The W3C traceparent of this part's span."""
+
+
+class Briefing(Event):
+    """The system prompt and tools that an agent keeps for the whole run."""
+
+    wire_name = "briefing"
+    terse = True
+    system: str
+    source: str
+    """A digest of the instructions and rules as the code gives them."""
+    tools: str
+    """A digest of the tools, under which the store keeps them."""
+
+
+class RunEnded(Event):
+    wire_name = "run_ended"
+    status: Status
+    reason: Reason
+    detail: str = ""
+    output: str = ""
+    usage: Usage
+
+
+class TextDelta(Event):
+    """A piece of the answer, or of what the model says on its way there. Only live."""
+
+    wire_name = "text_delta"
+    terse = True
+    text: str
+
+
+class ReasoningDelta(Event):
+    wire_name = "reasoning_delta"
+    terse = True
+    text: str
+
+
+class TextDiscarded(Event):
+    """The last `length` characters of text are void: a retry or another trial replaces them."""
+
+    wire_name = "text_discarded"
+    terse = True
+    length: int
+
+
+class EventsDropped(Event):
+    """Sent to a subscriber that fell behind, in place of the events that it missed."""
+
+    wire_name = "events_dropped"
+    count: int
+
+
+class Approval(Event):
+    """A call that waits for a person: for consent, or to say whether it happened."""
+
+    wire_name = "approval"
+    id: str
+    tool: str
+    arguments: Json
+    kind: Literal["approval", "unknown_outcome"] = "approval"
+
+
+class Noted(Event):
+    """A value that replay must reproduce: the time, a branch's turn, a reply that is no event."""
+
+    wire_name = "noted"
+    terse = True
+    value: Any = None
+
+
+class Halted(Event):
+    """A request that ended in a stop rather than a reply."""
+
+    wire_name = "halted"
+    status: Status
+    reason: Reason
+    detail: str
+    output: str = ""

@@ -1,0 +1,167 @@
+"""What a run gives back. Everything in it is read from the run's events."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, Literal
+
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypeVar
+
+from fourfold.history import ToolCall
+from fourfold.messages import (
+    ActionStarted,
+    Approval,
+    Event,
+    Lesson,
+    Observation,
+    Reason,
+    RunEnded,
+    RunEntered,
+    Status,
+    Thought,
+    Verification,
+)
+from fourfold.models.base import Usage
+from fourfold.values import Json, canonical, shorten
+
+Output = TypeVar("Output", default=str)
+EventT = TypeVar("EventT", bound=Event)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A thought with one of its calls and what came of it. An answer has only the thought."""
+
+    thought: str
+    action: ToolCall | None = None
+    observation: Observation | None = None
+
+
+@dataclass(frozen=True)
+class Write:
+    """A call of a tool that declares a change."""
+
+    tool: str
+    arguments: Json
+    outcome: Literal["ok", "failed", "unknown"]
+    verification: Verification
+
+
+@dataclass(frozen=True)
+class Result(Generic[Output]):
+    output: Output
+    """The answer. Unless the run completed it is text: the best partial answer, or a report."""
+    status: Status
+    reason: Reason
+    detail: str
+    """The reason as a sentence."""
+    run_id: str
+    usage: Usage
+    events: Sequence[Event] = field(repr=False)
+
+    @staticmethod
+    def of(events: Sequence[Event], end: RunEnded) -> Result[str]:
+        return Result(
+            end.output, end.status, end.reason, end.detail, end.meta.run_id, end.usage, events
+        )
+
+    def all(self, kind: type[EventT]) -> list[EventT]:
+        """The run's events of one type, in order."""
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        steps: list[Step] = []
+        thoughts: dict[tuple[tuple[str, ...], str], str] = {}
+        for event in self.events:
+            if isinstance(event, Thought) and (event.text or event.calls):
+                said = event.text or event.reasoning
+                thoughts |= {(event.meta.section, call.id): said for call in event.calls}
+                if not event.calls:
+                    steps.append(Step(said))
+            elif isinstance(event, Observation):
+                said = thoughts.get((event.meta.section, event.call.id), "")
+                steps.append(Step(said, event.call, event))
+        return steps
+
+    @cached_property
+    def writes(self) -> list[Write]:
+        writes = []
+        for started, seen in actions(self.events):
+            if started.declared:
+                outcome = seen.status if seen else "unknown"
+                writes.append(
+                    Write(
+                        started.call.name,
+                        started.call.arguments,
+                        outcome if outcome in ("ok", "failed") else "unknown",
+                        (seen and seen.verification) or "unverified",
+                    )
+                )
+        return writes
+
+    @cached_property
+    def approvals(self) -> list[Approval]:
+        """What a waiting run waits for."""
+        return pending_approvals(self.events) if self.status == "waiting" else []
+
+    @property
+    def lessons(self) -> list[str]:
+        return [lesson.text for lesson in self.all(Lesson)]
+
+    def to_dict(self) -> Json:
+        """The result in JSON's types."""
+        steps = [
+            {
+                "thought": step.thought,
+                "action": step.action,
+                "observation": step.observation and step.observation.content,
+                "status": step.observation and step.observation.status,
+            }
+            for step in self.steps
+        ]
+        fields = ("run_id", "status", "reason", "detail", "output", "usage", "writes", "lessons")
+        approvals = [approval.model_dump(exclude={"meta"}) for approval in self.approvals]
+        found = {name: getattr(self, name) for name in fields}
+        return dict(
+            to_jsonable_python(
+                found | {"steps": steps, "approvals": approvals}, inf_nan_mode="null"
+            )
+        )
+
+
+def actions(events: Sequence[Event]) -> list[tuple[ActionStarted, Observation | None]]:
+    """Each call that reached its tool, with its observation if one was recorded."""
+    seen = {event.meta.path: event for event in events if isinstance(event, Observation)}
+    started = {event.meta.path: event for event in events if isinstance(event, ActionStarted)}
+    return [(event, seen.get(path)) for path, event in started.items()]
+
+
+def pending_approvals(events: Sequence[Event]) -> list[Approval]:
+    """The approvals that the run has asked for since it was last entered."""
+    pending: list[Approval] = []
+    for event in events:
+        if isinstance(event, RunEntered):
+            pending.clear()
+        elif isinstance(event, Approval):
+            pending.append(event)
+    return pending
+
+
+def describe_call(call: ToolCall, limit: int = 300) -> str:
+    return f"{call.name}({shorten(canonical(call.arguments), limit)})"
+
+
+def work_so_far(events: Sequence[Event], last: int = 20) -> str:
+    """The latest calls and what came of them, a line each."""
+    done = actions(events)
+    lines = [f"({len(done) - last} earlier calls)"] if len(done) > last else []
+    for started, seen in done[-last:]:
+        outcome = "interrupted, outcome unknown"
+        if seen:
+            outcome = "failed: " * seen.is_error + shorten(" ".join(seen.text.split()), 300)
+        lines.append(f"- {describe_call(started.call)} -> {outcome}")
+    return "\n".join(lines)

@@ -1,0 +1,156 @@
+"""Taking an agent, or a sub-agent, from its briefing to its answer."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from fourfold.errors import ConfigurationError, ConflictError, ReplayError, StoreError
+from fourfold.history import (
+    AssistantMessage,
+    History,
+    ToolResults,
+    ToolSpec,
+    ToolSpecs,
+    UserMessage,
+)
+from fourfold.messages import Briefing, RunStarted, Think, Verify
+from fourfold.result import work_so_far
+from fourfold.runtime import boundary
+from fourfold.runtime.context import Context
+from fourfold.runtime.conversation import Turn, extend
+from fourfold.runtime.halts import Stop
+from fourfold.runtime.kit import Kit
+from fourfold.runtime.store import Release, State
+from fourfold.tools import ToolError
+from fourfold.values import encodable
+
+
+@dataclass(frozen=True)
+class Opening:
+    """Where this run's part of the conversation begins."""
+
+    briefing: Briefing
+    base: str
+    length: int
+
+
+async def begin(ctx: Context, kit: Kit, start: RunStarted, turns: list[Turn]) -> Opening:
+    """Give the context its agent, and a history that ends with the task."""
+    if turns and start.history:
+        raise ConflictError("history= seeds a new conversation, and this one already has turns")
+    ctx.kit, ctx.tools, ctx.output = kit, kit.tools, kit.output
+    store, specs = ctx.run.journal.store, kit.tools.specs
+
+    async def brief() -> Briefing:
+        if kit.saved != (store, specs):
+            await store.save_tools(specs.digest, to_json(specs.specs))
+            kit.saved = (store, specs)
+        unchanged = turns and turns[-1].source == kit.source
+        system = turns[-1].system if unchanged else await kit.system_prompt(ctx.deps)
+        return Briefing(system=encodable(system), source=kit.source, tools=specs.digest)
+
+    briefing = await boundary.remember(ctx.child(), Briefing, brief)
+    system = briefing.system
+    if ctx.run.mode == "replay":  # It is there to notice changes, where a resume outlasts them.
+        system = system if briefing.source == kit.source else await kit.system_prompt(ctx.deps)
+    elif briefing.tools != specs.digest and (stored := await store.load_tools(briefing.tools)):
+        specs = ToolSpecs(TypeAdapter(list[ToolSpec]).validate_json(stored))
+    ctx.history = History(system=system, tools=specs)
+    for index, turn in enumerate(turns, 1):
+        extend(ctx.history, turn)
+        if index % 100 == 0:
+            await asyncio.sleep(0)
+    opening = Opening(briefing, ctx.history.digest, len(ctx.history))
+    ctx.pose(UserMessage(text=start.task, media=start.media), start.history)
+    return opening
+
+
+async def solve(ctx: Context) -> str:
+    """Run the strategy, and hold its answer to the output type and the user's check."""
+    strategy = ctx.kit.strategy
+    answer = await strategy(ctx)
+    if answer is None:
+        raise ConfigurationError(f"the strategy {ctx.kit.strategy_name} returned no answer")
+    text = encodable(answer) if isinstance(answer, str) else to_json(answer, by_alias=True).decode()
+    try:
+        if ctx.output:
+            ctx.output.parse(text)
+    except ValueError as error:
+        detail = f"The answer does not fit the output type: {error}"
+        raise Stop("invalid_output", detail, output=text, status="failed") from None
+    if ctx.has_check and not getattr(strategy, "verifies", False):
+        verdict = await ctx.ask(Verify(task=ctx.task, answer=text))
+        if not verdict.passed:
+            detail = f"The answer did not pass verification. {verdict.reason}".strip()
+            raise Stop("verification", detail, output=text, status="failed")
+    return text
+
+
+async def partial_answer(ctx: Context, stop: Stop) -> str:
+    """Never empty: what the strategy had, or the model's closing words, or a plain report."""
+    if stop.output.strip():
+        return stop.output
+    work = work_so_far(ctx.run.journal.events)
+    if stop.reason in ("step_limit", "tool_call_limit") and ctx.run.mode != "abandon":
+        closing = ctx.branch()
+        closing.closing = True
+        prompt = (
+            f"{stop.detail} No more tools can be called. Give the best answer that you can, "
+            f"and say what is still unknown or undone.\n{await ctx.remember(work)}"
+        )
+        try:
+            thought = await closing.ask(Think(history=ctx.history.fork(prompt), use_tools=False))
+        except (ReplayError, StoreError):
+            raise
+        except Exception as error:  # The report below is still worth having.
+            ctx.run.log(logging.WARNING, "closing.failed", error=type(error).__name__)
+        else:
+            if thought.text.strip() and not thought.calls:
+                return thought.text
+    return f"{stop.detail}\nWork so far:\n{work}" if work else stop.detail
+
+
+def seal(ctx: Context, opening: Opening, state: State, output: str) -> Release:
+    """The run's turn of its conversation. It always ends with words from the assistant."""
+    history = ctx.history
+    resets = history.rewrites > 0
+    added = history.messages[0 if resets else opening.length :]
+    last = added[-1]
+    if state in ("cancelled", "error"):
+        has_calls = any(isinstance(message, ToolResults) for message in added)
+        work = "" if has_calls else work_so_far(ctx.run.journal.events)
+        output = "\n".join(filter(None, (output, "[interrupted]", work)))
+    if not (isinstance(last, AssistantMessage) and last.text == output):
+        added.append(AssistantMessage(text=output or "(no answer)"))
+    base = History(system=history.system, tools=history.tools).digest if resets else opening.base
+    briefing = opening.briefing
+    turn = Turn(system=briefing.system, source=briefing.source, base=base, messages=tuple(added))
+    return Release(state, turn.model_dump_json().encode(), resets)
+
+
+async def delegate(ctx: Context, kit: Kit, task: str) -> str:
+    """Run another agent inside this run: same budget, journal, trace and cancellation."""
+    if ctx.depth >= ctx.limits.depth:
+        raise ToolError(f"Sub-agents may be nested {ctx.limits.depth} deep at most.")
+    child = ctx.child()
+    child.agent, child.depth = kit.name, ctx.depth + 1
+    child.labels, child.quiet = (*ctx.labels, kit.name), True
+    ctx.run.journal.audience.sub_agents[kit.name] = kit.bus
+    tracing = ctx.run.tracing
+    span = tracing and tracing.agent(kit.name, kit.strategy_name, task, ctx.conversation)
+    try:
+        with tracing.current(span) if tracing and span else nullcontext():
+            await begin(child, kit, RunStarted(task=encodable(task)), [])
+            return await solve(child)
+    except Stop as stop:
+        if stop.reason.endswith("_limit"):
+            raise Stop(stop.reason, stop.detail) from None
+        raise ToolError(
+            f"{kit.name} did not finish. {stop.detail}\n{stop.output}".strip()
+        ) from None

@@ -1,0 +1,97 @@
+"""The state that all branches of one run share. On resume it is rebuilt from the journal."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from concurrent.futures import Future
+from typing import Literal
+
+from fourfold.messages import ActionStarted, Approval, Event, Noted, Observation, RunEntered
+from fourfold.runtime.audience import Voice
+from fourfold.runtime.budget import Budget, Limits
+from fourfold.runtime.guard import Guard, Tally
+from fourfold.runtime.journal import Journal
+from fourfold.runtime.ledger import UNKNOWN_TOOL, Ledger, call_key
+from fourfold.runtime.turnstile import Turnstile
+from fourfold.telemetry.logs import log
+from fourfold.telemetry.spans import Tracing
+
+
+class Execution:
+    def __init__(
+        self,
+        journal: Journal,
+        limits: Limits,
+        guard: Guard | None,
+        tracing: Tracing | None,
+        mode: Literal["live", "abandon", "replay"] = "live",
+    ) -> None:
+        self.journal = journal
+        self.tracing = tracing
+        self.mode = mode
+        self.budget = Budget(limits)
+        self.tally = Tally(guard) if guard else None
+        self.ledger = Ledger(f"{journal.key!r}{journal.events[0].meta.at}")
+        self.turnstile = Turnstile(limits.concurrency)
+        self.voice = Voice(journal.audience, journal.key.run_id)
+        self.recorded: dict[str, Event] = {}
+        """By path: what earlier processes recorded, and this one has not yet replayed."""
+        self.asked: set[str] = set()
+        """The approvals that they asked for."""
+        self.turn = 0
+        """Rises with each reply that is no observation: the asker has had time to think."""
+        self.requests = 0
+        self.seconds = 0.0
+        """How long earlier processes worked on the run."""
+        self.trace = ""
+        self.threads: list[Future[None]] = []
+        """Threads of calls that change something, and that were given up on."""
+        self._rebuild(journal.events)
+
+    def _rebuild(self, events: list[Event]) -> None:
+        writes: dict[str, str] = {}
+        clock = 0.0
+        for event in events:
+            meta = event.meta
+            if isinstance(event, RunEntered):
+                self.trace = event.trace or self.trace
+            elif clock:
+                self.seconds += max(0, meta.at - clock)
+            clock = meta.at if clock or isinstance(event, RunEntered) else 0
+            if meta.usage:
+                self.budget.usage += meta.usage
+                self.budget.requests += meta.usage.requests
+            if meta.digest:
+                self.recorded[meta.path] = event
+                self.count_turn(event)
+            if isinstance(event, Approval):
+                self.asked.add(event.id)
+            elif isinstance(event, ActionStarted) and event.effect == "write":
+                self.ledger.interrupted[meta.path] += 1
+                writes[meta.path] = call_key(meta.agent, event.call)
+            elif isinstance(event, Observation):
+                self.budget.tool_calls += 1
+                del self.ledger.interrupted[meta.path]
+                key = writes.pop(meta.path, None) or call_key(meta.agent, event.call)
+                is_known = event.effect or event.status == "ok"
+                self.observe(key if is_known else UNKNOWN_TOOL, meta.attempt, event)
+        self.ledger.unknown.update(writes.values())
+
+    def count_turn(self, event: Event) -> None:
+        self.turn += bool(event.meta.actor) and not isinstance(event, Observation | Noted)
+
+    def observe(self, key: str, attempt: str, seen: Observation) -> tuple[str, str] | None:
+        self.ledger.record(key, attempt, self.turn, seen)
+        return self.tally.record(key, attempt, self.turn, seen) if self.tally else None
+
+    async def threads_ended(self, patience: float | None) -> bool:
+        """Wait for the threads that may still be changing something."""
+        if self.threads:
+            await asyncio.wait(map(asyncio.wrap_future, self.threads), timeout=patience)
+            self.threads = [thread for thread in self.threads if not thread.done()]
+        return not self.threads
+
+    def log(self, level: int, event: str, **fields: object) -> None:
+        if self.mode != "replay" or level > logging.WARNING:
+            log(level, event, run_id=self.journal.key.run_id, **fields)

@@ -1,0 +1,136 @@
+"""The runs of one agent: finding them, following them and deciding for them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
+from fourfold.lifecycle import Resource
+from fourfold.messages import Approval, Event, RunEnded
+from fourfold.result import Result
+from fourfold.runtime.audience import Feed
+from fourfold.runtime.budget import Limits
+from fourfold.runtime.guard import Guard
+from fourfold.runtime.journal import Journal, read_events
+from fourfold.runtime.kit import Kit
+from fourfold.runtime.lease import is_held
+from fourfold.runtime.store import UNFINISHED, Decision, RunKey, RunRecord, Store
+from fourfold.telemetry import Telemetry
+
+if TYPE_CHECKING:
+    from fourfold.runtime.driver import Driver
+
+MAX_ID_CHARS = 256
+
+
+def checked_id(name: str, value: object) -> str:
+    if not (isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARS and value.isprintable()):
+        raise ConfigurationError(
+            f"{name} must be a string of 1 to {MAX_ID_CHARS} printable characters"
+        )
+    return value
+
+
+def _pauses() -> Iterator[float]:
+    yield from (0.01, 0.02, 0.05, 0.1)
+    while True:
+        yield 0.2
+
+
+@dataclass(eq=False)
+class Host(Resource):
+    kit: Kit
+    store: Store
+    limits: Limits
+    guard: Guard | None
+    telemetry: Telemetry
+    entries: int = 0
+    """How many `async with agent` blocks are open."""
+    drivers: set[Driver] = field(default_factory=set)
+    holding: dict[RunKey, Driver] = field(default_factory=dict)
+    """The runs that this agent object is working on."""
+    _opened: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+    async def open(self) -> None:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.store)
+            await stack.enter_async_context(self.kit)
+            self._opened = stack.pop_all()
+
+    async def close(self) -> None:
+        await self._opened.aclose()
+
+    def key(self, run_id: str, owner: str | None) -> RunKey:
+        scope = "" if owner is None else checked_id("owner", owner)
+        return RunKey(self.kit.name, scope, checked_id("run_id", run_id))
+
+    async def record(self, key: RunKey) -> RunRecord:
+        if record := await self.store.get(key):
+            return record
+        raise UnknownRunError(f"agent {key.agent!r} has no run {key.run_id!r} for this owner")
+
+    def result(self, events: list[Event], end: RunEnded) -> Result[Any]:
+        result = Result.of(events, end)
+        if end.status == "completed" and self.kit.output:
+            try:
+                return replace(result, output=self.kit.output.parse(end.output))
+            except ValueError as error:
+                raise ConflictError(
+                    f"the stored answer does not fit this agent's output_type: {error}"
+                ) from None
+        return result
+
+    async def follow(self, key: RunKey, after: int) -> AsyncGenerator[Event]:
+        """The numbered events above `after`, until nobody is working on the run. Where this
+        agent is, the live ones come too."""
+        pauses = _pauses()
+        while True:
+            record = await self.record(key)
+            driver = self.holding.get(key)
+            journal: Journal | None = driver.journal if driver else None
+            if journal:
+                feed = Feed(journal.events[after : journal.stored])
+                journal.audience.feeds.append(feed)
+                try:
+                    while event := await feed.get():
+                        if not 0 < event.seq <= after:
+                            after = event.seq or after
+                            yield event
+                finally:
+                    journal.audience.feeds.remove(feed)
+                continue
+            for event in await read_events(self.store, key, after):
+                after, pauses = event.seq, _pauses()
+                yield event
+            if not is_held(record):
+                return
+            await asyncio.sleep(next(pauses))
+
+    async def released(self, key: RunKey) -> None:
+        """Wait until nobody is working on a run."""
+        pauses = _pauses()
+        while (record := await self.store.get(key)) and is_held(record):
+            if driver := self.holding.get(key):
+                await asyncio.wait([driver.task])
+            else:
+                await asyncio.sleep(next(pauses))
+
+    async def decide(self, key: RunKey, approval_id: str, kind: str, decision: Decision) -> None:
+        record = await self.record(key)
+        asked = [e for e in await read_events(self.store, key) if isinstance(e, Approval)]
+        approval = next((event for event in asked if event.id == approval_id), None)
+        if approval is None:
+            raise UnknownRunError(f"run {key.run_id!r} has asked for no approval {approval_id!r}")
+        if approval.kind != kind:
+            right = "approve or deny" if approval.kind == "approval" else "settle"
+            raise ConflictError(f"{approval_id!r} is an {approval.kind}; answer it with {right}")
+        standing = await self.store.decision(key, approval_id)
+        if standing is None and record.state not in (*UNFINISHED, "error"):
+            raise ConflictError(f"run {key.run_id!r} is {record.state}, and waits for nothing")
+        standing = standing or await self.store.decide(key, approval_id, decision)
+        if standing.yes != decision.yes:
+            raise ConflictError(f"{approval_id!r} has already been decided the other way")

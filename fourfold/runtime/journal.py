@@ -1,0 +1,140 @@
+"""The journal of a run that this process holds."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from opentelemetry import context
+
+from fourfold.errors import LeaseLostError, StoreError
+from fourfold.lifecycle import settle
+from fourfold.messages import Event
+from fourfold.runtime.audience import Audience
+from fourfold.runtime.store import Decision, Release, RunKey, Store
+
+_HEARTBEAT_SECONDS = 2
+
+
+class Journal:
+    """Appends are written behind the run and told to the audience once they are stored. Whoever
+    is about to call a model or a tool flushes first."""
+
+    def __init__(
+        self,
+        store: Store,
+        key: RunKey,
+        epoch: int,
+        events: list[Event],
+        audience: Audience,
+        cancel: Callable[[], object],
+    ) -> None:
+        self.store = store
+        self.key = key
+        self.events = events
+        self.stored = len(events)
+        self.audience = audience
+        self._epoch = epoch
+        self._cancel: Callable[[], object] | None = cancel
+        self._pending: list[tuple[bytes, context.Context]] = []
+        self._writer: asyncio.Task[None] | None = None
+        self._failure: StoreError | None = None
+        self._heartbeat: asyncio.TimerHandle | None = None
+        if not store.immediate:
+            self._beat(renew=False)
+
+    @property
+    def next_seq(self) -> int:
+        return len(self.events) + 1
+
+    async def append(self, event: Event) -> None:
+        self._add(event)
+        if self.store.immediate:
+            await self._write()
+        elif self._writer is None:
+            self._writer = asyncio.create_task(self._write_all())
+
+    def _add(self, event: Event) -> None:
+        if self._failure:
+            raise self._failure
+        self._pending.append((event.to_json(), context.get_current()))
+        self.events.append(event)
+
+    async def flush(self) -> None:
+        wanted = len(self.events)
+        while self.stored < wanted and self._writer:
+            await asyncio.shield(self._writer)
+        if self._failure:
+            raise self._failure
+
+    async def decision(self, approval_id: str) -> Decision | None:
+        return await self.store.decision(self.key, approval_id)
+
+    async def release(self, release: Release, last: Event | None = None) -> None:
+        """Write what is left, and the last event, in the step that lets the run go."""
+        self.stop()
+        if self._writer:
+            await settle([self._writer])
+        if last:
+            self._add(last)
+        if not self._failure:
+            await self._write(release)
+        if self._failure:
+            raise self._failure
+
+    def stop(self) -> None:
+        self._cancel = None
+        if self._heartbeat:
+            self._heartbeat.cancel()
+
+    def _beat(self, *, renew: bool = True) -> None:
+        if renew and self._writer is None and not self._failure:
+            self._writer = asyncio.create_task(self._write_all())
+        interval = min(_HEARTBEAT_SECONDS, self.store.lease_seconds / 4)
+        self._heartbeat = asyncio.get_running_loop().call_later(interval, self._beat)
+
+    async def _write_all(self) -> None:
+        try:
+            if self._cancel:  # Otherwise `release` is waiting, and writes it all in one commit.
+                await self._write()
+        finally:
+            self._writer = None
+        if self._pending and self._cancel and not self._failure:
+            self._writer = asyncio.create_task(self._write_all())
+
+    async def _write(self, release: Release | None = None) -> None:
+        batch, self._pending = self._pending, []
+        lease_until = time.time() + self.store.lease_seconds
+        entries = [entry for entry, _ in batch]
+        try:
+            cancel = await self.store.append(
+                self.key, self._epoch, self.stored + 1, entries, lease_until, release
+            )
+        except Exception as error:
+            # A renewal that merely failed can be tried again. A lost entry would leave a gap.
+            if batch or release or isinstance(error, LeaseLostError):
+                self._failure = _as_store_error(error)
+            return
+        for _, sender in batch:
+            self.stored += 1
+            self.audience.tell(self.events[self.stored - 1], sender)
+        if cancel and self._cancel:
+            self._cancel()
+
+
+def _as_store_error(error: Exception) -> StoreError:
+    if isinstance(error, StoreError):
+        return error
+    wrapped = StoreError(f"the store failed: {type(error).__name__}: {error}")
+    wrapped.__cause__ = error
+    return wrapped
+
+
+async def read_events(store: Store, key: RunKey, after: int = 0) -> list[Event]:
+    events: list[Event] = []
+    for entry in await store.read(key, after):
+        events.append(Event.from_json(entry))
+        if len(events) % 500 == 0:
+            await asyncio.sleep(0)
+    return events

@@ -1,0 +1,83 @@
+"""A subscriber's queue. Whatever the subscriber does, no run waits for it or fails with it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+
+from opentelemetry import context
+
+from fourfold.messages import Event, EventsDropped
+from fourfold.telemetry.logs import log
+
+CAPACITY = 10_000
+Subscription = tuple[tuple[type, ...], Callable[[Event], Awaitable[object]]]
+
+
+class Mailbox:
+    def __init__(self, name: str, subscriptions: Sequence[Subscription]) -> None:
+        self._name = name
+        self._subscriptions = subscriptions
+        self._queue: deque[tuple[Event, context.Context]] = deque()
+        self._dropped = 0
+        self.worker: asyncio.Task[None] | None = None
+        """Exists only while there is mail."""
+
+    def wants(self, kind: type[Event]) -> bool:
+        return any(issubclass(kind, accepts) for accepts, _ in self._subscriptions)
+
+    def put(self, event: Event, sender: context.Context) -> None:
+        if len(self._queue) >= CAPACITY:
+            self._queue.popleft()
+            self._dropped += 1
+        self._queue.append((event, sender))
+        if self.worker is None:
+            # An empty context, so that one run's variables do not follow the worker into another.
+            self.worker = asyncio.create_task(self._work(), context=contextvars.Context())
+            self.worker.add_done_callback(self._retire)
+
+    async def _work(self) -> None:
+        while self._queue:
+            if missed := self._take_missed():
+                await self._deliver(EventsDropped(count=missed), context.Context())
+                continue
+            await self._deliver(*self._queue.popleft())
+            if len(self._queue) % 256 == 255:
+                await asyncio.sleep(0)
+        self.worker = None
+
+    def _retire(self, worker: asyncio.Task[None]) -> None:
+        if worker is self.worker:  # It was cancelled, with mail left.
+            self._dropped += len(self._queue)
+            self._queue.clear()
+            self._take_missed()
+            self.worker = None
+
+    def _take_missed(self) -> int:
+        missed, self._dropped = self._dropped, 0
+        if missed:
+            log(logging.WARNING, "subscriber.dropped", actor=self._name, count=missed)
+        return missed
+
+    async def _deliver(self, event: Event, sender: context.Context) -> None:
+        token = context.attach(sender)
+        try:
+            for accepts, handle in self._subscriptions:
+                if isinstance(event, accepts):
+                    await handle(event)
+        except (Exception, asyncio.CancelledError) as error:
+            if self.worker and self.worker.cancelling():
+                raise
+            log(
+                logging.ERROR,
+                "subscriber.failed",
+                actor=self._name,
+                run_id=event.meta.run_id,
+                missed=event.wire_name,
+                error=type(error).__name__,
+            )
+        finally:
+            context.detach(token)

@@ -1,0 +1,151 @@
+"""What the runtime needs from a store. A store keeps bytes and knows nothing of events."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from fourfold.lifecycle import Resource
+
+State = Literal["running", "waiting", "completed", "stopped", "failed", "cancelled", "error"]
+"""A result's status, or "running", or "error" for a run that raised and can be resumed."""
+UNFINISHED: tuple[State, ...] = ("running", "waiting")
+
+
+class RunKey(NamedTuple):
+    agent: str
+    owner: str
+    """Empty for a run without an owner."""
+    run_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    key: RunKey
+    conversation: str | None
+    task: str
+    """Its beginning, for listings."""
+    created: float
+    updated: float
+    state: State = "running"
+    epoch: int = 1
+    """Rises whenever the run is claimed or released. An append must name the current one."""
+    holder: str = ""
+    lease_until: float = 0
+
+
+class Release(NamedTuple):
+    """How a holder leaves a run."""
+
+    state: State
+    turn: bytes | None = None
+    """What the run adds to its conversation. None keeps what is stored."""
+    resets: bool = False
+    """The turn holds the whole history, so the turns before it need not be read."""
+
+
+class Decision(NamedTuple):
+    yes: bool
+    reason: str = ""
+
+
+class Store(Resource, ABC):
+    """Each method is atomic, is durable when it returns, and raises `StoreError` when it fails."""
+
+    immediate: bool = False
+    """No method ever suspends and no other process is served, so no lease needs renewing."""
+    lease_seconds: float = 15
+
+    @abstractmethod
+    async def create(self, record: RunRecord, first_entry: bytes) -> bool:
+        """Add a run, unless its key exists. Runs of one conversation become visible in the order
+        in which `runs` lists them."""
+
+    @abstractmethod
+    async def get(self, key: RunKey) -> RunRecord | None: ...
+
+    @abstractmethod
+    async def claim(self, key: RunKey, epoch: int, holder: str, lease_until: float) -> bool:
+        """If the run is still at `epoch`, raise that by one and mark it running for `holder`."""
+
+    @abstractmethod
+    async def append(
+        self,
+        key: RunKey,
+        epoch: int,
+        seq: int,
+        entries: Sequence[bytes],
+        lease_until: float,
+        release: Release | None = None,
+    ) -> bool:
+        """Add entries, numbered from `seq`, and renew the lease; raise `LeaseLostError` unless
+        the run is at `epoch`. A release also raises the epoch, and clears the holder, the lease
+        and any request to cancel. Returns whether someone has asked to cancel."""
+
+    @abstractmethod
+    async def read(self, key: RunKey, after: int = 0, limit: int | None = None) -> list[bytes]:
+        """The entries numbered above `after`, in order."""
+
+    @abstractmethod
+    async def request_cancel(self, key: RunKey) -> None:
+        """Ask the holder of a running run to cancel it."""
+
+    @abstractmethod
+    async def decide(self, key: RunKey, approval_id: str, decision: Decision) -> Decision:
+        """Record a decision unless there is one. Returns the one that stands."""
+
+    @abstractmethod
+    async def decision(self, key: RunKey, approval_id: str) -> Decision | None: ...
+
+    @abstractmethod
+    async def turns(
+        self, agent: str, owner: str, conversation: str, before: str | None = None
+    ) -> list[bytes]:
+        """The turns of the runs created before the run `before`, from the last that resets."""
+
+    @abstractmethod
+    async def runs(
+        self,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        conversation: str | None = None,
+        run_id: str | None = None,
+        states: Collection[State] = (),
+        limit: int | None = 100,
+        offset: int = 0,
+    ) -> list[RunRecord]:
+        """The runs that match every filter given, newest first."""
+
+    @abstractmethod
+    async def conversations(
+        self,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        limit: int = 100,
+        offset: int = 0,
+    ) -> list[RunRecord]:
+        """The latest run of each conversation, newest first."""
+
+    @abstractmethod
+    async def delete(self, key: RunKey) -> bool:
+        """Remove a run with its entries, turn and decisions."""
+
+    @abstractmethod
+    async def delete_conversation(self, agent: str, owner: str, conversation: str) -> int:
+        """Remove all of a conversation's runs. Returns how many."""
+
+    @abstractmethod
+    async def prune(self, before: float) -> int:
+        """Remove the runs last updated before a Unix time. Unfinished runs stay, and so does every
+        run of a conversation that has an unfinished or newer one. Returns how many went."""
+
+    @abstractmethod
+    async def save_tools(self, digest: str, specs: bytes) -> None:
+        """Keep a list of tool definitions, once for all the runs that were shown it."""
+
+    @abstractmethod
+    async def load_tools(self, digest: str) -> bytes | None: ...

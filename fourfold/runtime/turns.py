@@ -1,0 +1,169 @@
+"""One turn of thinking or of acting, with the history kept valid whatever happens."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from itertools import groupby
+
+from fourfold.history import History, ToolCall, ToolResult, ToolResults
+from fourfold.messages import Act, Observation, Think, Thought
+from fourfold.runtime.compaction import compact
+from fourfold.runtime.context import Context
+from fourfold.runtime.halts import Stop, Waiting
+from fourfold.runtime.paging import shown
+
+Job = Callable[[Context], Awaitable[None]]
+MAX_CORRECTIONS = 2
+MAX_PAUSES = 8
+MAX_COMPACTIONS = 3
+_NOT_RUN = "Not run: the run ended first."
+_INTERRUPTED = "Interrupted, outcome unknown: the run ended before this call gave a result."
+
+
+async def think(
+    ctx: Context, history: History, *, kind: type[Think] = Think, use_tools: bool = True
+) -> Thought:
+    """Get calls to make or a usable answer, and append it to the history.
+
+    Cut, malformed, empty and ill-typed replies go back to the model a bounded number of times.
+    """
+    corrections = pauses = 0
+    while True:
+        thought = await _next_thought(ctx, history, kind, use_tools)
+        if thought.stop == "refusal":
+            raise Stop("refusal", "The model refused.", output=thought.text, status="failed")
+        if thought.text or thought.calls or thought.stop == "pause":
+            history.append(thought.message)
+        if (usage := thought.meta.usage) and usage.requests == 1 and usage.input_tokens:
+            history.counted(usage.input_tokens + usage.output_tokens)
+        if thought.stop == "pause" and (pauses := pauses + 1) <= MAX_PAUSES:
+            continue
+        problem = _problem(ctx, thought)
+        if problem is None:
+            return thought
+        is_cut = thought.stop in ("truncated", "pause")
+        if (corrections := corrections + 1) > MAX_CORRECTIONS or not problem:
+            if is_cut:
+                raise Stop("truncated", "The model's reply was cut off.", output=thought.text)
+            detail = f"The model gave no usable reply. {problem}"
+            raise Stop("invalid_output", detail, output=thought.text, status="failed")
+        history.append(problem)
+
+
+def _problem(ctx: Context, thought: Thought) -> str | None:
+    """What to tell the model. Empty where asking again would not help."""
+    if thought.stop != "done":
+        spoke = thought.text and thought.stop != "invalid"
+        return thought.problem or ("" if spoke else "Your reply was unusable. Give a shorter one.")
+    if thought.calls:
+        return None
+    if not thought.text.strip():
+        return "Your reply was empty. Give your answer."
+    try:
+        if ctx.output:
+            ctx.output.parse(thought.text)
+    except ValueError as error:
+        return f"Your answer does not fit the schema: {error}. Reply with the corrected JSON alone."
+    return None
+
+
+async def _next_thought(
+    ctx: Context, history: History, kind: type[Think], use_tools: bool
+) -> Thought:
+    schema = ctx.output.schema if ctx.output else None
+    for compactions in range(MAX_COMPACTIONS + 1):
+        thought = await ctx.ask(
+            kind(
+                history=history,
+                use_tools=use_tools,
+                answer_schema=schema,
+                may_compact=compactions == 0,
+            )
+        )
+        if thought.stop not in ("crowded", "overflow"):
+            return _with_ids(thought, history, use_tools) if thought.calls else thought
+        required = thought.stop == "overflow"
+        if compactions == MAX_COMPACTIONS:
+            break
+        if not await compact(ctx, history, required=required) and required:
+            break
+    raise Stop("context_overflow", "The request does not fit the model's context window.")
+
+
+def _with_ids(thought: Thought, history: History, use_tools: bool) -> Thought:
+    """A user's planner need not invent call ids, and no server can force a call."""
+    if not use_tools:
+        return thought.model_copy(update={"calls": (), "native": None})
+    ids = {call.id for call in thought.calls}
+    if len(ids) == len(thought.calls) and "" not in ids and ids.isdisjoint(history.call_ids):
+        return thought
+    prefix = f"call_{history.digest[:8]}"
+    calls = [c.model_copy(update={"id": f"{prefix}_{i}"}) for i, c in enumerate(thought.calls)]
+    return thought.model_copy(update={"calls": tuple(calls), "native": None})
+
+
+async def act(ctx: Context, history: History, calls: Sequence[ToolCall]) -> list[Observation]:
+    """Make a turn's calls, reads together and the rest in order, and append one result for each,
+    even when the run is cut short."""
+    allowed = ctx.limits.calls_per_turn
+    seen: dict[int, Observation] = {}
+    gaps = dict.fromkeys(range(allowed, len(calls)), f"Not run: {allowed} calls a turn at most.")
+    named = [_with_real_name(ctx, call) for call in calls[:allowed]]
+
+    async def one(index: int, at: Context) -> None:
+        gaps[index] = _INTERRUPTED
+        try:
+            seen[index] = await at.ask(Act(call=named[index]))
+        except (Stop, Waiting):
+            del gaps[index]
+            raise
+
+    try:
+        if len(named) == 1:
+            await one(0, ctx)
+        else:
+            await _in_order(ctx, named, [partial(one, index) for index in range(len(named))])
+    finally:
+        texts = dict(zip(seen, shown(list(seen.values()), ctx.limits.result_chars), strict=True))
+        results = [
+            ToolResult(call_id=call.id, text=texts[i], media=got.media, is_error=got.is_error)
+            if (got := seen.get(i))
+            else ToolResult(call_id=call.id, text=gaps.get(i, _NOT_RUN), is_error=True)
+            for i, call in enumerate(calls)
+        ]
+        history.append(ToolResults(results=tuple(results)))
+    return [seen[index] for index in sorted(seen)]
+
+
+def _with_real_name(ctx: Context, call: ToolCall) -> ToolCall:
+    name = ctx.tools.real_name(call.name)
+    return call if name == call.name else call.model_copy(update={"name": name})
+
+
+async def _in_order(ctx: Context, calls: Sequence[ToolCall], jobs: Sequence[Job]) -> None:
+    # Positions are fixed first, so that they do not depend on what each tool declares.
+    positions = [ctx.child() for _ in calls]
+    runner = ctx.child()
+    waiting = False
+
+    def is_read(index: int) -> bool:
+        tool = ctx.tools.get(calls[index].name)
+        return tool is None or tool.effect == "read"
+
+    for reads, run in groupby(range(len(calls)), is_read):
+        indexes = list(run)
+        for batch in [indexes] if reads else [[index] for index in indexes]:
+            for index in batch:
+                # Behind a call that waits, the others only ask for their approvals.
+                positions[index].paused |= waiting
+            try:
+                await runner.gather([partial(_at, jobs[i], positions[i]) for i in batch])
+            except Waiting:
+                waiting = True
+    if waiting:
+        raise Waiting
+
+
+async def _at(job: Job, position: Context, _: Context) -> None:
+    await job(position)

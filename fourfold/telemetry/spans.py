@@ -1,0 +1,280 @@
+"""Spans by the GenAI semantic conventions. Their attribute names are kept here alone."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from opentelemetry import context, trace
+from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from pydantic_core import to_json
+
+from fourfold import messages as m
+from fourfold.history import AssistantMessage, ChatMessage, ToolResults
+from fourfold.models.base import Model, ModelRequest, Reply, Usage
+from fourfold.telemetry.logs import log
+from fourfold.telemetry.settings import Telemetry
+from fourfold.values import Json, shorten
+
+_W3C = TraceContextTextMapPropagator()
+_KINDS = {
+    "confirm": "verification",
+    "verify": "verification",
+    "appraise": "verification",
+    "reflect": "reflection",
+    "summarize": "reflection",
+    "make_plan": "plan",
+    "choose_strategy": "plan",
+}
+_RECENT_MESSAGES = 8
+
+
+@lru_cache(maxsize=8)
+def _tracer(provider: trace.TracerProvider) -> trace.Tracer:
+    return provider.get_tracer("fourfold")
+
+
+class Tracing:
+    """Makes one run's spans."""
+
+    def __init__(self, settings: Telemetry, tracer: trace.Tracer, run_id: str) -> None:
+        self._settings = settings
+        self._tracer = tracer
+        self._run_id = run_id
+
+    @staticmethod
+    def start(settings: Telemetry, run_id: str) -> Tracing | None:
+        """None where no provider is installed, so that an untraced run pays nothing."""
+        provider = settings.tracer_provider or trace.get_tracer_provider()
+        if isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+            return None
+        return Tracing(settings, _tracer(provider), run_id)
+
+    def _start(self, name: str, kind: str, attributes: Json, /, **options: Any) -> Span:
+        attributes["fourfold.kind"] = kind
+        return self._tracer.start_span(name, attributes=attributes, **options)
+
+    @contextmanager
+    def current(self, span: Span) -> Iterator[Span]:
+        """Make a span current, and end it. A pause, a stop or a cancel is not an error."""
+        token = context.attach(trace.set_span_in_context(span))
+        try:
+            yield span
+        except Exception as error:
+            if getattr(error, "is_error", True):
+                self.failed(span, type(error).__name__, str(error))
+            raise
+        finally:
+            context.detach(token)
+            span.end()
+
+    def failed(self, span: Span, error_type: str, text: str) -> None:
+        span.set_attribute("error.type", error_type)
+        span.set_status(StatusCode.ERROR, self._content(text))
+
+    def _content(self, text: str) -> str | None:
+        settings = self._settings
+        if not settings.capture_content:
+            return None
+        try:
+            text = settings.redact(text) if settings.redact else text
+            return shorten(text, settings.max_content_chars)
+        except Exception as error:
+            log(logging.ERROR, "redact.failed", run_id=self._run_id, error=type(error).__name__)
+            return "[redaction failed]"
+
+    def _capture(self, span: Span, name: str, value: object) -> None:
+        if self._settings.capture_content:
+            text = value if isinstance(value, str) else to_json(value).decode()
+            span.set_attribute(name, self._content(text) or "")
+
+    def agent(
+        self, name: str, strategy: str, task: str, conversation: str | None, earlier: str = ""
+    ) -> Span:
+        """The span of a run or a sub-agent. `earlier` is the traceparent of what it resumes."""
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": name,
+            "fourfold.run.id": self._run_id,
+            "fourfold.strategy": strategy,
+        }
+        if conversation:
+            attributes["gen_ai.conversation.id"] = conversation
+        links = []
+        if earlier:
+            paused = trace.get_current_span(_W3C.extract({"traceparent": earlier}))
+            links.append(trace.Link(paused.get_span_context()))
+        span = self._start(f"invoke_agent {name}", "run", attributes, links=links)
+        self._capture(span, "fourfold.task", task)
+        return span
+
+    def ended(self, span: Span, end: m.RunEnded, error: BaseException | None) -> None:
+        # Not under gen_ai.usage: backends add that up over a trace, and the chat spans have it.
+        span.set_attributes(
+            {
+                "fourfold.status": end.status,
+                "fourfold.reason": end.reason,
+                "fourfold.usage.requests": end.usage.requests,
+                "fourfold.usage.input_tokens": end.usage.input_tokens,
+                "fourfold.usage.output_tokens": end.usage.output_tokens,
+            }
+        )
+        if end.usage.cost is not None:
+            span.set_attribute("fourfold.usage.cost", end.usage.cost)
+        self._capture(span, "fourfold.output", end.output)
+        if end.status == "failed":
+            self.failed(span, type(error).__name__ if error else end.reason, end.detail)
+
+    def section(self, label: str, parent: context.Context) -> Span:
+        return self._start(label, "section", {}, context=parent)
+
+    def request(
+        self, request: m.Request[Any], agent: str, known: bool, parent: context.Context | None
+    ) -> Span:
+        """The span of one request. `known` says that an action names a real tool."""
+        if isinstance(request, m.Think):
+            return self._start("think", "thought", {}, kind=SpanKind.CLIENT, context=parent)
+        if isinstance(request, m.Act):
+            name = request.call.name if known else "unknown"  # An invented name is content.
+            attributes = {
+                "gen_ai.operation.name": "execute_tool",
+                "gen_ai.tool.name": name,
+                "gen_ai.tool.type": "function",
+                "gen_ai.tool.call.id": request.call.id,
+            }
+            return self._start(f"execute_tool {name}", "action", attributes, context=parent)
+        name = request.wire_name
+        if name == "make_plan":
+            attributes = {"gen_ai.operation.name": "plan", "gen_ai.agent.name": agent}
+            return self._start(f"plan {agent}", "plan", attributes, context=parent)
+        return self._start(name, _KINDS.get(name, "request"), {}, context=parent)
+
+    def replied(self, span: Span, reply: object) -> None:
+        if isinstance(reply, m.Observation):
+            self._observed(span, reply)
+        elif isinstance(reply, m.Verdict):
+            span.set_attribute("fourfold.verdict.passed", reply.passed)
+            if reply.score is not None:
+                span.set_attribute("fourfold.verdict.score", reply.score)
+            self._capture(span, "fourfold.verdict.reason", reply.reason)
+        elif isinstance(reply, m.Lesson | m.Summary):
+            self._capture(span, "fourfold.output", reply.text)
+        elif isinstance(reply, m.Thought) and reply.stop != "done":
+            span.set_attribute("fourfold.thought.stop", reply.stop)
+
+    def _observed(self, action: Span, seen: m.Observation) -> None:
+        facts: Json = {"fourfold.observation.status": seen.status}
+        if seen.effect:
+            facts["fourfold.tool.effect"] = seen.effect
+        if seen.verification:
+            facts["fourfold.verification"] = seen.verification
+        if seen.guard:
+            facts["fourfold.guard"] = seen.guard
+        if seen.status in ("failed", "unknown"):
+            self.failed(action, seen.error_type or "tool_error", seen.text)
+        span = self._start("observation", "observation", facts)
+        if self._settings.capture_content:
+            self._capture(action, "gen_ai.tool.call.arguments", seen.call.arguments)
+            self._capture(action, "gen_ai.tool.call.result", seen.text)
+            self._capture(span, "fourfold.output", seen.content)
+        span.end()
+
+    def chat(self) -> Span:
+        """A model call that is part of a larger request."""
+        return self._start("chat", "thought", {}, kind=SpanKind.CLIENT)
+
+    def requested(self, span: Span, model: Model, request: ModelRequest) -> None:
+        span.update_name(f"chat {model.name}")
+        attributes: Json = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": model.provider,
+            "gen_ai.request.model": model.name,
+        }
+        if model.max_tokens:
+            attributes["gen_ai.request.max_tokens"] = model.max_tokens
+        span.set_attributes(attributes)
+        if self._settings.capture_content:
+            system = [{"type": "text", "content": self._content(request.history.system)}]
+            span.set_attribute("gen_ai.system_instructions", to_json(system).decode())
+            recent = request.history.messages[-_RECENT_MESSAGES:]
+            span.set_attribute("gen_ai.input.messages", self._messages(recent))
+
+    def answered(self, span: Span, reply: Reply) -> None:
+        attributes = _usage(reply.usage)
+        if reply.model:
+            attributes["gen_ai.response.model"] = reply.model
+        if reply.response_id:
+            attributes["gen_ai.response.id"] = reply.response_id
+        attributes["gen_ai.response.finish_reasons"] = (reply.finish_reason or reply.stop,)
+        if self._settings.capture_content:
+            attributes["gen_ai.output.messages"] = self._messages([reply.message])
+        span.set_attributes(attributes)
+
+    def _messages(self, messages: Sequence[ChatMessage]) -> str:
+        """Each part is cut by itself, so that the whole stays valid JSON."""
+        shown = [{"role": x.role, "parts": list(self._parts(x))[:16]} for x in messages]
+        return to_json(shown).decode()
+
+    def _parts(self, message: ChatMessage) -> Iterator[Json]:
+        if isinstance(message, ToolResults):
+            for result in message.results:
+                response = self._content(result.text)
+                yield {"type": "tool_call_response", "id": result.call_id, "response": response}
+            return
+        if message.text:
+            yield {"type": "text", "content": self._content(message.text)}
+        for call in message.calls if isinstance(message, AssistantMessage) else ():
+            arguments = self._content(to_json(call.arguments).decode())
+            yield {"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}
+
+
+def _usage(usage: Usage) -> Json:
+    optional = {
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        "fourfold.cost": usage.cost,
+    }
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        **{name: value for name, value in optional.items() if value},
+    }
+
+
+def note_retry(status: int | None, delay: float) -> None:
+    attributes = {"http.response.status_code": status or 0, "fourfold.retry.delay": delay}
+    trace.get_current_span().add_event("fourfold.retry", attributes)
+
+
+def traceparent() -> str:
+    """The current span as a W3C header value, or "" outside a trace."""
+    carrier: dict[str, str] = {}
+    _W3C.inject(carrier)
+    return carrier.get("traceparent", "")
+
+
+class Section:
+    """The span of a trial, step or node. It starts with the first live request inside it, so
+    that a section which is only replayed makes none."""
+
+    def __init__(self, tracing: Tracing, label: str, outer: Section | None) -> None:
+        self._tracing = tracing
+        self._label = label
+        self._outer = outer
+        self._around = context.get_current()
+        self._span: Span | None = None
+
+    def enter(self) -> context.Context:
+        if self._span is None:
+            parent = self._outer.enter() if self._outer else self._around
+            self._span = self._tracing.section(self._label, parent)
+        return trace.set_span_in_context(self._span, self._around)
+
+    def end(self) -> None:
+        if self._span:
+            self._span.end()

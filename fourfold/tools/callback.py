@@ -1,0 +1,115 @@
+"""Calling a user's function: sync or async, with or without the context."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Generic
+
+import anyio
+from anyio.lowlevel import RunVar
+from typing_extensions import TypeVar
+
+from fourfold.errors import ConfigurationError
+
+Deps = TypeVar("Deps", default=Any)
+MAX_THREADS = 64
+# Not anyio's default limiter, which the host's own sync endpoints wait for.
+_limiter: RunVar[anyio.CapacityLimiter] = RunVar("fourfold threads")
+
+
+class ToolContext(Generic[Deps]):
+    """Annotate a parameter with this to receive it. The model never sees that parameter."""
+
+    deps: Deps
+    run_id: str
+    owner: str | None
+    conversation: str | None
+    idempotency_key: str = ""
+    """The same on resume, and on a retry of an identical call that failed."""
+
+    def abandon(self, thread: Future[None]) -> None:
+        """Take note of a thread that is still running although nobody waits for it."""
+
+
+def parameter_types(fn: Callable[..., Any]) -> dict[str, Any]:
+    """The annotations of the parameters, evaluated."""
+    target = inspect.unwrap(fn.func if isinstance(fn, partial) else fn)
+    if not inspect.isroutine(target):
+        target = target.__init__ if inspect.isclass(target) else type(target).__call__
+    found: dict[str, Any] = {}
+    for name, parameter in inspect.signature(fn).parameters.items():
+        if parameter.annotation is parameter.empty:
+            continue
+        holder = type("holder", (), {"__annotations__": {name: parameter.annotation}})
+        try:
+            found |= typing.get_type_hints(
+                holder, getattr(target, "__globals__", {}), {}, include_extras=True
+            )
+        except NameError as error:
+            raise ConfigurationError(
+                f"cannot read the type of {name!r} in {getattr(target, '__qualname__', fn)}: "
+                f"{error}. Define or import that name at module level."
+            ) from error
+    return found
+
+
+def is_subclass(annotation: Any, base: type) -> bool:
+    origin = typing.get_origin(annotation) or annotation
+    return isinstance(origin, type) and issubclass(origin, base)
+
+
+class Callback:
+    """A function with what is needed to call it worked out once."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = fn
+        self.types = parameter_types(fn)
+        self.context = next((n for n, t in self.types.items() if is_subclass(t, ToolContext)), None)
+        parameters = inspect.signature(fn).parameters.values()
+        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.parameters = {
+            p.name: p
+            for p in parameters
+            if p.name != self.context and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        }
+        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        self._is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
+
+    async def __call__(self, ctx: ToolContext, arguments: dict[str, Any]) -> Any:
+        """Call it with those of the arguments that it takes."""
+        keywords = {k: v for k, v in arguments.items() if self.takes_any or k in self.parameters}
+        if self.context:
+            keywords[self.context] = ctx
+        positional = [keywords.pop(name) for name in self._positional]
+        if self._is_async:
+            return await self.fn(*positional, **keywords)
+        value = await _in_thread(ctx, partial(self.fn, *positional, **keywords))
+        return await value if inspect.isawaitable(value) else value
+
+    async def with_value(self, ctx: ToolContext, value: Any) -> Any:
+        """Call it with one value, whatever its parameter is named."""
+        return await self(ctx, dict.fromkeys(list(self.parameters)[:1], value))
+
+
+async def _in_thread(ctx: ToolContext, work: Callable[[], Any]) -> Any:
+    thread: Future[None] = Future()
+
+    def tracked() -> Any:
+        if not thread.set_running_or_notify_cancel():
+            return None
+        try:
+            return work()
+        finally:
+            thread.set_result(None)
+
+    if (limiter := _limiter.get(None)) is None:
+        _limiter.set(limiter := anyio.CapacityLimiter(MAX_THREADS))
+    try:
+        return await anyio.to_thread.run_sync(tracked, abandon_on_cancel=True, limiter=limiter)
+    finally:
+        if not thread.cancel() and not thread.done():
+            ctx.abandon(thread)

@@ -1,0 +1,44 @@
+"""An agent's tools, by name and as a model is shown them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from fourfold.errors import ConfigurationError
+from fourfold.history import ToolSpec, ToolSpecs
+from fourfold.tools.schema import portable_name, portable_schema
+from fourfold.tools.tool import Tool
+
+
+class Toolbox(Mapping[str, Tool]):
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._tools: dict[str, Tool] = {}
+        for tool in tools:
+            if self._tools.setdefault(tool.name, tool) is not tool:
+                raise ConfigurationError(
+                    f"two tools are named {tool.name!r}; rename one with tool(fn, name=...)"
+                )
+        taken = set(self._tools)
+        self._shown: dict[str, Tool] = {}
+        for name, tool in self._tools.items():
+            taken.discard(name)
+            shown = portable_name(name, taken)
+            taken |= {name, shown}
+            self._shown[shown] = tool
+        self.specs = ToolSpecs(
+            ToolSpec(name=name, description=t.description, parameters=portable_schema(t.parameters))
+            for name, t in self._shown.items()
+        )
+
+    def real_name(self, shown: str) -> str:
+        """The tool's own name, where the model was shown another that providers accept."""
+        return tool.name if (tool := self._shown.get(shown)) else shown
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tools)
+
+    def __len__(self) -> int:
+        return len(self._tools)
