@@ -121,6 +121,7 @@ class HttpxTransport(Transport):
                 await pump(response.aiter_bytes(), reader)
             finally:
                 await response.aclose()
+                del response.stream  # It refers back to the response: work for the collector.
         except self._errors as error:
             raise connection_failure(error) from None
 
