@@ -1,0 +1,100 @@
+"""From a command's options to an agent."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import traceback
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+from fourfold import Agent, ConfigurationError, Tool, tool
+from fourfold.cli.options import AgentOptions
+from fourfold.cli.terminal import notice
+from fourfold.tools import Toolset, calculator
+
+_MODEL_BY_KEY = {
+    "ANTHROPIC_API_KEY": "anthropic:claude-opus-5-6",
+    "ANTHROPIC_AUTH_TOKEN": "anthropic:claude-opus-5-6",
+    "OPENAI_API_KEY": "openai:gpt-5.2",
+}
+
+
+def build_agent(options: AgentOptions) -> Agent[Any, Any]:
+    base = _load_agent(options.agent) if options.agent is not None else None
+    tools = [found for spec in options.tools or () for found in _load_tools(spec)]
+    settings = _given(
+        model=options.model,
+        strategy=options.strategy,
+        store=options.store,
+        instructions=options.instructions,
+    )
+    if base is None:
+        base = Agent(settings.pop("model") if "model" in settings else _default_model())
+    limits = _given(
+        steps=options.max_steps,
+        tokens=options.max_tokens,
+        cost=options.max_cost,
+        seconds=options.max_seconds,
+    )
+    tools = [*base.tools, *tools]
+    wants_calculator = options.agent is None if options.calculator is None else options.calculator
+    if not wants_calculator and options.calculator is not None:
+        tools = [found for found in tools if found is not calculator]
+    elif wants_calculator and all(found.name != calculator.name for found in tools):
+        tools.append(calculator)
+    return base.replace(**settings, tools=tools, limits=replace(base.limits, **limits))
+
+
+def load_deps(options: AgentOptions) -> Any:
+    return None if options.deps is None else load(options.deps)
+
+
+def load(spec: str) -> Any:
+    """What `module:name` names. The module is looked for in the current folder first."""
+    module, _, name = spec.partition(":")
+    if not name or module.endswith(".py") or "/" in module or not module.partition(".")[0]:
+        raise ConfigurationError(f"{spec!r} is not MODULE:NAME, such as shop.tools:refund")
+    if os.getcwd() not in sys.path[:1]:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return attrgetter(name)(importlib.import_module(module))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.name == "<module>"]
+        where = f" ({own[0].filename}, line {own[0].lineno})" if own else ""
+        raise ConfigurationError(
+            f"cannot load {spec}: {type(error).__name__}: {error}{where}"
+        ) from error
+
+
+def _load_agent(spec: str) -> Agent[Any, Any]:
+    found = load(spec)
+    if not isinstance(found, Agent):
+        raise ConfigurationError(f"{spec} is of type {type(found).__name__}, not an Agent")
+    return found
+
+
+def _load_tools(spec: str) -> list[Tool | Toolset]:
+    found = load(spec)
+    items = found if isinstance(found, list | tuple) else [found]
+    for item in items:
+        if not (callable(item) or isinstance(item, Toolset)):
+            hint = "; use --agent" if isinstance(item, Agent) else ""
+            raise ConfigurationError(f"{spec} gives {type(item).__name__}, not a tool{hint}")
+    return [item if isinstance(item, Tool | Toolset) else tool(item) for item in items]
+
+
+def _default_model() -> str:
+    for variable, model in _MODEL_BY_KEY.items():
+        if os.environ.get(variable, "").strip():
+            notice(f"Using {model}, because {variable} is set. --model picks another.")
+            return model
+    notice("No API key is set, so a local model will run. --model picks another.")
+    return "local"
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}

@@ -1,0 +1,80 @@
+"""Options that several commands take. A field added to a group appears on each of them."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+
+
+def _text(metavar: str, help: str, *flags: str) -> Any:
+    return Option(*flags, metavar=metavar, help=help)
+
+
+Store = Annotated[str | None, _text("URL", "Where runs are kept. Default: in memory.")]
+
+
+@dataclass(frozen=True)
+class AgentOptions:
+    model: Annotated[
+        str | None,
+        _text(
+            "M",
+            "anthropic:NAME, openai:NAME or local[:REPO or PATH]. "
+            "Default: the vendor whose key is set, or else local.",
+            "--model",
+            "-m",
+        ),
+    ] = None
+    strategy: Annotated[str | None, _text("S", "A strategy's name. Default: react.")] = None
+    store: Store = None
+    agent: Annotated[
+        str | None, _text("MODULE:NAME", "Your Agent. The other options override its settings.")
+    ] = None
+    tools: Annotated[
+        list[str] | None, _text("MODULE:NAME", "Your tool, or a list of tools. May be repeated.")
+    ] = None
+    calculator: Annotated[
+        bool | None, Option(help="Offer the calculator. Default: yes, except with --agent.")
+    ] = None
+    deps: Annotated[str | None, _text("MODULE:NAME", "What tools receive as ctx.deps.")] = None
+    instructions: Annotated[str | None, _text("TEXT", "The agent's instructions.")] = None
+    max_steps: Annotated[int | None, _text("N", "Limit on model requests. Default: 50.")] = None
+    max_tokens: Annotated[int | None, _text("N", "Limit on the run's tokens.")] = None
+    max_cost: Annotated[float | None, _text("USD", "Limit on the run's cost.")] = None
+    max_seconds: Annotated[float | None, _text("N", "Limit on the run's time.")] = None
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    as_json: Annotated[bool, Option("--json", help="Print only one JSON object.")] = False
+    verbose: Annotated[
+        bool, Option("--verbose", "-v", help="Print log events and tracebacks on stderr.")
+    ] = False
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each dataclass parameter, and pass the command the dataclass."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command, eval_str=True).parameters.values():
+        if is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            flat += inspect.signature(groups[parameter.name]).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @wraps(command)
+    def call(**given: Any) -> None:
+        filled = {
+            name: group(**{field: given.pop(field) for field in group.__dataclass_fields__})
+            for name, group in groups.items()
+        }
+        command(**given, **filled)
+
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    call.__signature__ = signature  # type: ignore[attr-defined]
+    call.__annotations__ = {p.name: p.annotation for p in flat}
+    return call

@@ -1,0 +1,61 @@
+"""`fourfold run`."""
+
+import codecs
+import sys
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from pydantic import ValidationError
+from typer import Argument, Option
+
+from fourfold import ConfigurationError, Media
+from fourfold.agent import MAX_TASK_CHARS
+from fourfold.cli.build import build_agent, load_deps
+from fourfold.cli.options import AgentOptions, OutputOptions
+from fourfold.cli.terminal import reporting
+
+_MEDIA_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"}
+
+
+def run(
+    task: Annotated[str, Argument(metavar="TASK", help="What to do. - reads it from stdin.")],
+    options: AgentOptions,
+    output: OutputOptions,
+    attach: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="An image, a PDF or a text file. May be repeated."),
+    ] = None,
+) -> None:
+    """Give an agent a task, and show the run as it happens."""
+    from fourfold.cli.watch import watch
+
+    with reporting(output) as terminal:
+        text = _read_text(sys.stdin.buffer, "stdin") if task == "-" else task
+        parts = [text, *map(_attachment, attach or ())]
+        agent = build_agent(options)
+        watch(agent, agent.stream(parts, deps=load_deps(options)), terminal)
+
+
+def _attachment(path: Path) -> str | Media:
+    try:
+        if path.suffix.lower() in _MEDIA_SUFFIXES:
+            return Media.load(path)
+        with path.open("rb") as file:
+            return f"Attached file {path.name}:\n{_read_text(file, str(path))}"
+    except OSError as error:
+        raise ConfigurationError(f"cannot attach {path}: {error.strerror}") from error
+    except ValidationError as error:
+        raise ConfigurationError(f"cannot attach {path}: it is empty") from error
+
+
+def _read_text(file: BinaryIO, name: str) -> str:
+    content = file.read(MAX_TASK_CHARS + 1)
+    if len(content) > MAX_TASK_CHARS:
+        raise ConfigurationError(f"{name} is longer than {MAX_TASK_CHARS:,} bytes")
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ConfigurationError(
+            f"{name} is not UTF-8 text. Attachments may also be PNG, JPEG, GIF, WebP or PDF."
+        ) from error

@@ -1,0 +1,91 @@
+"""What a command prints, and how it fails."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from fourfold import FourfoldError, Result, Usage
+from fourfold.cli.options import OutputOptions
+from fourfold.values import Json
+
+EXIT_CODES = {"completed": 0, "stopped": 1, "failed": 1, "waiting": 3, "cancelled": 130}
+# Control characters but tab and newline, and those that reorder what is displayed.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """Text that a terminal shows and does not obey."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def notice(line: str) -> None:
+    print(plain(" ".join(line.split())), file=sys.stderr, flush=True)
+
+
+class Terminal:
+    def __init__(self, options: OutputOptions) -> None:
+        self.as_json = options.as_json
+        self.stdout = _reserve_stdout() if options.as_json else sys.stdout
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+
+    def print_json(self, value: Json) -> None:
+        print(json.dumps(value), file=self.stdout, flush=True)
+
+
+@contextmanager
+def reporting(options: OutputOptions) -> Iterator[Terminal]:
+    """The frame of a command: whatever goes wrong becomes one line, and one object with --json."""
+    terminal = Terminal(options)
+    if options.verbose:
+        _log_to_stderr()
+    try:
+        yield terminal
+    except BrokenPipeError:
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        report = _report(error)
+        if options.verbose:
+            print(plain(traceback.format_exc()), file=sys.stderr)
+        notice(f"error: {report['detail']}")
+        if options.as_json:
+            terminal.print_json(report)
+        raise SystemExit(EXIT_CODES[report["status"]]) from None
+
+
+def _report(error: BaseException) -> Json:
+    """The run so far, or an empty result where none began."""
+    if isinstance(error, KeyboardInterrupt):
+        return Result("", "cancelled", "cancelled", "interrupted", "", Usage(), []).to_dict()
+    result = Result("", "failed", "error", "", "", Usage(), [])
+    detail = f"{type(error).__name__}: {error}"
+    if isinstance(error, FourfoldError):
+        result, detail = error.result or result, str(error)
+    return result.to_dict() | {"detail": detail, "error": type(error).__name__}
+
+
+def _reserve_stdout() -> TextIO:
+    """Keep stdout to ourselves, and send others' writes to stderr, a child process's included."""
+    sys.stdout.flush()
+    reserved = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    return reserved
+
+
+def _log_to_stderr() -> None:
+    import structlog
+
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.JSONRenderer(),
+        ],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

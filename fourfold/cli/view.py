@@ -1,0 +1,154 @@
+"""A run's events as a transcript. It only ever appends, so it reads the same in a log."""
+
+from __future__ import annotations
+
+import json
+from typing import TextIO
+
+from rich.console import Console
+
+from fourfold import messages as m
+from fourfold.cli.terminal import plain
+from fourfold.history import ToolCall
+from fourfold.models import Usage
+from fourfold.values import shorten
+
+MAX_LINES, MAX_CHARS = 12, 1200
+_STYLES = {
+    **dict.fromkeys(("ok", "completed", "verified"), "green"),
+    **dict.fromkeys(("failed", "refused", "denied"), "red"),
+}
+
+
+class View:
+    def __init__(self, file: TextIO) -> None:
+        self._console = Console(file=file, highlight=False)
+        self._streaming: type[m.Event] | None = None
+        """The kind of delta whose line is still open."""
+        self._said = ""
+        """The model's latest text, so that it is not shown twice."""
+        self._reasoned = False
+        self._calls: list[ToolCall] = []
+        """Those shown since the latest thought, or since a result that stood alone."""
+
+    def show(self, event: m.Event) -> None:
+        match event:
+            case m.TextDelta() | m.ReasoningDelta():
+                self._delta(event)
+            case m.TextDiscarded():
+                self._said = ""
+                self._line("discard", f"the last {event.length} characters of text are void", event)
+            case m.RunStarted():
+                attached = [f"(attached: {media.media_type})" for media in event.media]
+                self._line("task", "\n".join([_excerpt(event.task), *attached]), event, "bold")
+            case m.Thought():
+                self._thought(event)
+            case m.ActionStarted():
+                self._calls.append(event.call)
+                self._line("call", _call(event.call), event, "cyan")
+            case m.Observation():
+                self._observation(event)
+            case m.Verdict():
+                word = "passed" if event.passed else "failed"
+                word = word if event.conclusive else "inconclusive"
+                text = ": ".join(filter(None, (word, event.reason)))
+                self._line("verdict", text, event, "green" if event.passed else "red")
+            case m.Lesson():
+                self._line("lesson", event.text, event, "magenta")
+            case m.Summary():
+                self._line("summary", "the history was condensed to fit the context", event, "dim")
+            case m.Approval():
+                call = _call(ToolCall(name=event.tool, arguments=event.arguments))
+                self._line("waiting", f"{call} needs a decision: {event.id}", event)
+            case m.RunEnded():
+                self._ended(event)
+            case m.Briefing() | m.RunEntered() | m.Noted() | m.Halted():
+                pass
+            case _:
+                fields = event.model_dump_json(exclude={"meta"})
+                self._line("event", _excerpt(f"{event.wire_name} {fields}"), event, "dim")
+
+    def _delta(self, event: m.TextDelta | m.ReasoningDelta) -> None:
+        is_text = isinstance(event, m.TextDelta)
+        if self._streaming is not type(event):
+            self._label("model" if is_text else "thought", "bold" if is_text else "dim")
+            self._streaming = type(event)
+        self._said += event.text if is_text else ""
+        self._reasoned |= not is_text
+        self._write(event.text, "" if is_text else "dim")
+
+    def _thought(self, thought: m.Thought) -> None:
+        if thought.reasoning and not self._reasoned:
+            self._line("thought", thought.reasoning, thought, "dim")
+        self._reasoned = False
+        self._calls.clear()
+        self._say(thought.text, thought)
+        if thought.problem:
+            self._line("retry", thought.problem, thought)
+
+    def _say(self, text: str, event: m.Event) -> None:
+        if not self._said.rstrip().endswith(text.strip()):
+            self._line("model", text, event, "bold")
+            self._said = text
+        self._end_line()
+
+    def _observation(self, seen: m.Observation) -> None:
+        self._said = ""
+        # With calls in flight together, a bare result would not say whose it is.
+        whose = "" if self._calls == [seen.call] else f"{_call(seen.call, 80)}: "
+        if not whose:
+            self._calls.clear()
+        attached = [f"({media.media_type})" for media in seen.media]
+        text = "\n".join(filter(None, (_excerpt(seen.text), *attached)))
+        label = "result" if seen.status == "ok" else seen.status
+        self._line(label, whose + text, seen, _STYLES.get(seen.status, "yellow"))
+        if seen.verification:
+            self._line("verify", seen.verification, seen, _STYLES.get(seen.verification, "yellow"))
+        for note in seen.notes:
+            self._line("guard" if seen.guard else "note", note, seen)
+
+    def _ended(self, end: m.RunEnded) -> None:
+        self._end_line()
+        if end.reason == "error" and not end.usage.requests:
+            return  # The error's own line says it all.
+        self._say(end.output, end)
+        why = "" if end.reason in ("answered", "error") else f" ({end.reason}): {end.detail}"
+        self._line("status", end.status + why, end, _STYLES.get(end.status, "yellow"))
+        self._line("usage", f"{describe_usage(end.usage)}; run {end.meta.run_id}", end, "dim")
+
+    def _line(self, label: str, text: str, event: m.Event, style: str = "yellow") -> None:
+        self._label(label, style)
+        if event.meta.section:
+            self._write(f"[{' / '.join(event.meta.section)}] ", "dim")
+        self._write(text.strip("\n"), "dim" if style == "dim" else "")
+        self._console.out()
+
+    def _label(self, label: str, style: str) -> None:
+        self._end_line()
+        self._console.out(f"{label:>8} ", style=style, end="")
+
+    def _end_line(self) -> None:
+        if self._streaming:
+            self._console.out()
+            self._streaming = None
+
+    def _write(self, text: str, style: str) -> None:
+        # Indented, so that no text can pass for a line of the transcript's own.
+        self._console.out(plain(text).replace("\n", "\n" + " " * 9), style=style, end="")
+
+
+def describe_usage(usage: Usage) -> str:
+    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
+    requests = f"{usage.requests} request{'s' * (usage.requests != 1)}"
+    return f"{requests}, {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}"
+
+
+def _call(call: ToolCall, limit: int = MAX_CHARS) -> str:
+    pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
+    return f"{call.name}({shorten(', '.join(pairs), limit)})"
+
+
+def _excerpt(text: str) -> str:
+    text = text.rstrip()
+    head = "\n".join(text[:MAX_CHARS].split("\n")[:MAX_LINES])
+    return text if head == text else f"{head}… ({len(text) - len(head):,} more characters)"

@@ -1,0 +1,34 @@
+"""Running programs and services as a user would, on loopback alone."""
+
+import asyncio
+import os
+import socket
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def environment(server=None, **variables):
+    """This process's variables, without its keys and collectors, and with a server's instead."""
+    theirs = ("ANTHROPIC_", "OPENAI_", "OTEL_", "FORCE_COLOR", "NO_COLOR")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+    if server:
+        env |= {"ANTHROPIC_BASE_URL": server.url, "OPENAI_BASE_URL": f"{server.url}/v1"}
+        env |= dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "scripted-key")
+    return env | {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"} | variables
+
+
+@asynccontextmanager
+async def serving(app):
+    """The address of `app` on a real uvicorn."""
+    import uvicorn
+
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            await task
