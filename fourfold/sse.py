@@ -2,40 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+import logging
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fourfold.errors import FourfoldError, require
-from fourfold.messages import Event, RunEnded
+from fourfold.messages import Briefing, Event, RunEnded, RunStarted, Thought
+from fourfold.telemetry.logs import log
 
 if TYPE_CHECKING:
     from starlette.responses import Response
 
+Events = AbstractAsyncContextManager[AsyncIterable[Event]]
 
-def sse_response(run: AbstractAsyncContextManager[Any]) -> Response:
+
+def sse_response(run: Events) -> Response:
     """Send `agent.stream(...)`. When the client disconnects, the run is cancelled."""
-    sse = require("sse_starlette", extra="server")
-
-    class RunResponse(sse.EventSourceResponse):  # type: ignore[misc, name-defined]
-        async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-            # Entered here, not in the generator, which nobody closes after a disconnect.
-            async with run as events:
-                self.body_iterator = frames(events)
-                await super().__call__(scope, receive, send)
-
-    return RunResponse(iter(()))
+    # The response closes its generator however the stream ends, and that leaves `run`.
+    response: Response = require("sse_starlette", extra="server").EventSourceResponse(_frames(run))
+    return response
 
 
-async def frames(events: AsyncIterator[Event]) -> AsyncIterator[bytes]:
+async def _frames(run: Events) -> AsyncIterator[bytes]:
     last = None
     try:
-        async for last in events:
-            if last.wire_name == "briefing":  # The system prompt is not for a browser.
-                yield b"id: %d\nevent: briefing\ndata: {}\n\n" % last.seq
-                continue
-            number = b"id: %d\n" % last.seq if last.seq else b""
-            yield b"%bevent: %b\ndata: %b\n\n" % (number, last.wire_name.encode(), last.to_json())
+        async with run as events:
+            async for last in events:
+                number = b"id: %d\n" % last.seq if last.seq else b""
+                name, data = last.wire_name.encode(), _for_client(last).to_json()
+                yield b"%bevent: %b\ndata: %b\n\n" % (number, name, data)
     except FourfoldError as error:
         if not isinstance(last, RunEnded):
+            log(logging.ERROR, "stream.failed", error=type(error).__name__)
             yield b'event: error\ndata: {"error":"%b"}\n\n' % type(error).__name__.encode()
+
+
+def _for_client(event: Event) -> Event:
+    """Without what the service keeps to itself: its prompt, its records and its exceptions."""
+    match event:
+        case Briefing():
+            return event.model_copy(update={"system": ""})
+        case RunStarted():
+            return event.model_copy(update={"history": (), "parameters": {}, "media": ()})
+        case Thought():
+            return event.model_copy(update={"origin": "", "native": None})
+        case RunEnded(reason="error"):
+            return event.model_copy(update={"detail": "The run failed."})
+    return event
