@@ -1,0 +1,52 @@
+# Needs Python 3.11 or later and make. Each target installs what it lacks into $(VENV).
+
+VENV ?= .venv
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+# The task reaches the program through the environment, so neither make nor a shell expands it.
+TASK ?= What is 1234 * 5678?
+override TASK := $(value TASK)
+export TASK
+MAKEOVERRIDES :=
+
+.PHONY: demo test lint setup constraints
+
+demo: $(VENV)/.demo
+	@printf %s "$$TASK" | $(BIN)/fourfold run -
+
+test: setup
+	$(BIN)/python -m pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy examples
+	$(BIN)/lint-imports
+
+setup: $(VENV)/.dev
+
+# For maintainers, after a change of dependencies. It needs uv, and keeps the pins that still fit.
+constraints:
+	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
+		--group dev --no-header --no-annotate --output-file constraints.txt
+
+$(VENV)/pyvenv.cfg:
+	$(or $(PYTHON),$(error fourfold needs Python 3.11 or later: name it with PYTHON=/path/to/python)) -m venv $(VENV)
+
+# An environment that uv made has no pip, and an old pip knows no dependency groups.
+$(VENV)/.pip: | $(VENV)/pyvenv.cfg
+	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip >/dev/null
+	$(INSTALL) 'pip>=25.1'
+	@touch $@
+
+$(VENV)/.demo: pyproject.toml constraints.txt | $(VENV)/.pip
+	$(INSTALL) -e '.[local]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/.pip
+	$(INSTALL) -e '.[all]' --group dev
+	@touch $@ $(VENV)/.demo
