@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -26,7 +27,15 @@ def shown(observations: Sequence[Observation], limit: int | None) -> list[str]:
         if length > share:
             break
         room -= length
-    return [_cut(seen, share) for seen in observations]
+    return [
+        # A page was cut to the limit already, although a small limit leaves its mark no room.
+        seen.content if share == limit and _is_page(seen) else _cut(seen, share)
+        for seen in observations
+    ]
+
+
+def _is_page(seen: Observation) -> bool:
+    return seen.call.name == read_result.name and seen.call.arguments.keys() >= {"handle"}
 
 
 def _cut(seen: Observation, limit: int) -> str:
@@ -40,9 +49,10 @@ def _page(seen: Observation, offset: int, limit: int) -> str:
     end = offset + max(limit - _ROOM_FOR_MARK, limit // 2, 1)
     if end >= len(seen.text):
         return seen.text[offset:]
+    handle = json.dumps(f"{seen.meta.run_id}:{seen.seq}", ensure_ascii=False)
     return (
         f"{seen.text[offset:end]}\n[Truncated at character {end} of {len(seen.text)}. For more, "
-        f'call read_result(handle="{seen.meta.run_id}:{seen.seq}", offset={end}).]'
+        f"call read_result(handle={handle}, offset={end}).]"
     )
 
 
@@ -56,7 +66,7 @@ async def read_result(ctx: Context, handle: str, offset: Annotated[int, Field(ge
         record = await journal.store.get(key) if ctx.conversation and run_id.isprintable() else None
         if record is None or record.conversation != ctx.conversation:
             seq = ""
-    numbered = seq.isdecimal() and 0 < int(seq[:12]) < 2**31
+    numbered = seq.isdecimal() and len(seq) < 10 and int(seq) > 0
     entries = await journal.store.read(key, int(seq) - 1, 1) if numbered else []
     if not entries or not isinstance(seen := Event.from_json(entries[0]), Observation):
         raise ToolError("No result has this handle. Copy it from the note at the truncation.")

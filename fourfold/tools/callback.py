@@ -7,7 +7,8 @@ import typing
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Generic
+from types import UnionType
+from typing import Annotated, Any, Generic
 
 import anyio
 from anyio.lowlevel import RunVar
@@ -36,25 +37,56 @@ class ToolContext(Generic[Deps]):
 
 
 def parameter_types(fn: Callable[..., Any]) -> dict[str, Any]:
-    """The annotations of the parameters, evaluated."""
+    """The annotations of the parameters that a caller fills, evaluated."""
     target = inspect.unwrap(fn.func if isinstance(fn, partial) else fn)
     if not inspect.isroutine(target):
         target = target.__init__ if inspect.isclass(target) else type(target).__call__
+    scope = getattr(inspect.unwrap(target), "__globals__", {})
     found: dict[str, Any] = {}
-    for name, parameter in inspect.signature(fn).parameters.items():
-        if parameter.annotation is parameter.empty:
+    for name, parameter in _open_parameters(fn).items():
+        if parameter.annotation is parameter.empty or name == "self":
             continue
-        holder = type("holder", (), {"__annotations__": {name: parameter.annotation}})
         try:
-            found |= typing.get_type_hints(
-                holder, getattr(target, "__globals__", {}), {}, include_extras=True
-            )
+            found[name] = _evaluated(parameter.annotation, scope)
         except NameError as error:
             raise ConfigurationError(
                 f"cannot read the type of {name!r} in {getattr(target, '__qualname__', fn)}: "
                 f"{error}. Define or import that name at module level."
             ) from error
     return found
+
+
+def _evaluated(annotation: Any, scope: dict[str, Any]) -> Any:
+    holder = type("holder", (), {"__annotations__": {"it": annotation}})
+    try:
+        return typing.get_type_hints(holder, scope, {}, include_extras=True)["it"]
+    except NameError:
+        # The type of the deps is for type checkers, and is often imported for them alone.
+        generic = typing.get_origin(annotation)
+        if isinstance(annotation, str) and "[" in annotation:
+            generic = _evaluated(annotation.partition("[")[0], scope)
+        if is_subclass(generic, ToolContext):
+            return generic
+        raise
+
+
+def fixed_keywords(fn: Callable[..., Any]) -> set[str]:
+    return set(fn.keywords) if isinstance(fn, partial) else set()
+
+
+def _open_parameters(fn: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    try:
+        parameters = inspect.signature(fn).parameters
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"{error}. Wrap it in a typed function.") from error
+    fixed = fixed_keywords(fn)
+    return {name: parameter for name, parameter in parameters.items() if name not in fixed}
+
+
+def _is_context(annotation: Any) -> bool:
+    if typing.get_origin(annotation) in (Annotated, typing.Union, UnionType):
+        return any(map(_is_context, typing.get_args(annotation)))
+    return is_subclass(annotation, ToolContext)
 
 
 def is_subclass(annotation: Any, base: type) -> bool:
@@ -68,23 +100,24 @@ class Callback:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn = fn
         self.types = parameter_types(fn)
-        self.context = next((n for n, t in self.types.items() if is_subclass(t, ToolContext)), None)
-        parameters = inspect.signature(fn).parameters.values()
-        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.context = next((n for n, t in self.types.items() if _is_context(t)), None)
+        parameters = _open_parameters(fn).values()
+        self.rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        """The name of its `**` parameter."""
         self.parameters = {
             p.name: p
             for p in parameters
             if p.name != self.context and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
         }
-        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        self._positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self._is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
 
     async def __call__(self, ctx: ToolContext, arguments: dict[str, Any]) -> Any:
         """Call it with those of the arguments that it takes."""
-        keywords = {k: v for k, v in arguments.items() if self.takes_any or k in self.parameters}
+        keywords = {k: v for k, v in arguments.items() if self.rest or k in self.parameters}
         if self.context:
             keywords[self.context] = ctx
-        positional = [keywords.pop(name) for name in self._positional]
+        positional = [keywords.pop(p.name, p.default) for p in self._positional]
         if self._is_async:
             return await self.fn(*positional, **keywords)
         value = await _in_thread(ctx, partial(self.fn, *positional, **keywords))

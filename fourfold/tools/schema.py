@@ -2,77 +2,100 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from copy import deepcopy
 from itertools import islice
-from typing import Annotated, Any
-from urllib.parse import unquote
+from typing import Annotated, Any, Unpack, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
 
 from fourfold.errors import ConfigurationError
 from fourfold.tools.callback import Callback
-from fourfold.values import Json, digest, explain, shorten
+from fourfold.tools.dialects import dialect_of, subschemas
+from fourfold.values import Json, explain, shorten
 
 Validator = Callable[[Json], Json]
 """Turns a call's arguments into the function's keywords, or raises `ValueError`."""
-
-_COMBINATORS = ("allOf", "anyOf", "oneOf")
 
 
 class Untitled(GenerateJsonSchema):
     """Titles repeat the field names, and every request would pay for them."""
 
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
+def _named(annotation: Any, name: str) -> Any:
+    """Our alias goes first, so that one of the user's overrides it."""
+    base, *notes = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
+    return Annotated[base, Field(alias=name), *notes]
+
+
 def from_signature(name: str, fn: Callback, notes: dict[str, str]) -> tuple[Json, Validator]:
     # Aliases let a parameter have any name, also one that pydantic models reserve.
+    parameters = {f"field{i}": p for i, p in enumerate(fn.parameters.values()) if p.name != "self"}
     fields: dict[str, Any] = {
-        f"field{index}": (
-            Annotated[fn.types.get(p.name, Any), Field(alias=p.name)],
+        field: (
+            _named(fn.types.get(p.name, Any), p.name),
             ... if p.default is p.empty else p.default,
         )
-        for index, p in enumerate(fn.parameters.values())
+        for field, p in parameters.items()
     }
-    config = ConfigDict(extra="allow" if fn.takes_any else "forbid")
+    if fn.rest in fn.types:
+        if get_origin(rest := fn.types[fn.rest]) is Unpack:
+            raise ConfigurationError(f"tool {name!r}: take the TypedDict as one parameter")
+        fields["__pydantic_extra__"] = dict[str, rest]  # type: ignore[valid-type]
+    config = ConfigDict(extra="allow" if fn.rest else "forbid")
     try:
         model = create_model("Arguments", __config__=config, **fields)
         schema = model.model_json_schema(schema_generator=Untitled)
     except PydanticUserError as error:
+        advice = "Pass such objects as deps= and take a ToolContext. "
+        if error.code == "typed-dict-version":
+            advice = ""
         raise ConfigurationError(
-            f"tool {name!r} has a parameter that a model cannot give as JSON. Pass such objects "
-            f"as deps= and take a ToolContext. ({error.message.partition('. ')[0]})"
+            f"tool {name!r} has a parameter that a model cannot give as JSON. "
+            f"{advice}({error.message.partition('. ')[0]})"
         ) from error
     del schema["title"]
-    for parameter, note in notes.items():
-        schema["properties"].get(parameter, {}).setdefault("description", note)
+    for field, p in parameters.items():
+        if p.name in notes:
+            described = schema["properties"].get(model.model_fields[field].validation_alias, {})
+            described.setdefault("description", notes[p.name])
+    # Pydantic copies a mutable default, and the function expects the object itself.
+    defaults = {
+        field: p.default
+        for field, p in parameters.items()
+        if p.default is not p.empty and not isinstance(p.default, FieldInfo)
+    }
 
     def validate(arguments: Json) -> Json:
-        try:
-            parsed = model.__pydantic_validator__.validate_python(arguments)
+        try:  # As JSON, in which a strict date is a string and a strict tuple is an array.
+            parsed = model.__pydantic_validator__.validate_json(to_json(arguments))
         except ValidationError as error:
             raise ValueError(explain(error)) from None
-        keywords = dict(zip(fn.parameters, parsed.__dict__.values(), strict=True))
-        return keywords | parsed.__pydantic_extra__ if fn.takes_any else keywords
+        values, given = parsed.__dict__, parsed.model_fields_set
+        return (parsed.__pydantic_extra__ or {}) | {
+            p.name: values[field] if field in given else defaults.get(field, values[field])
+            for field, p in parameters.items()
+        }
 
     return schema, validate
 
 
 def from_schema(name: str, schema: Json) -> Validator:
-    from jsonschema import Draft202012Validator, SchemaError, validators
     from referencing import Registry
 
-    kind = validators.validator_for(schema, default=Draft202012Validator)
     try:
-        kind.check_schema(schema)
-        for reference in _references(schema):
-            _resolve(schema, reference)
-    except (SchemaError, LookupError) as error:
-        problem = error.message if isinstance(error, SchemaError) else error.args[0]
-        raise ConfigurationError(f"tool {name!r} has an invalid schema: {problem}") from error
+        kind = dialect_of(schema)
+        list(subschemas(schema, kind))  # Follows every $ref.
+    except ValueError as error:
+        raise ConfigurationError(f"tool {name!r} has an invalid schema: {error}") from error
     validator = kind(schema, registry=Registry())  # An empty registry fetches nothing.
 
     def validate(arguments: Json) -> Json:
@@ -82,58 +105,6 @@ def from_schema(name: str, schema: Json) -> Validator:
         ]
         if problems:
             raise ValueError("; ".join(problems))
-        return arguments
+        return deepcopy(arguments)  # The history and the journal keep the originals.
 
     return validate
-
-
-def _references(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and isinstance(node.get("$ref"), str):
-        yield node["$ref"]
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _references(child)
-
-
-def _resolve(schema: Json, reference: str) -> Any:
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
-    try:
-        return resolver.lookup(reference).contents
-    except Unresolvable:
-        raise LookupError(f"$ref {unquote(reference)!r} is not inside the schema") from None
-
-
-def portable_schema(schema: Json) -> Json:
-    """The schema with a plain object at its root, as providers demand. Calls are still checked
-    against the original."""
-    root = _flattened(schema, schema, seen=frozenset())
-    root.pop("$schema", None)
-    return {**root, "type": "object", "properties": root.get("properties", {})}
-
-
-def _flattened(node: Any, schema: Json, seen: frozenset[str]) -> Json:
-    if not isinstance(node, dict):
-        return {}
-    flat = {k: v for k, v in node.items() if k not in ("$ref", "not", "enum", *_COMBINATORS)}
-    parts = [(key, part) for key in _COMBINATORS for part in node.get(key, ())]
-    if (reference := node.get("$ref")) and reference not in seen:
-        parts.append(("allOf", _resolve(schema, reference)))
-        seen |= {reference}
-    for key, part in parts:
-        inner = _flattened(part, schema, seen)
-        flat["properties"] = inner.get("properties", {}) | flat.get("properties", {})
-        if key == "allOf" and "required" in inner:
-            flat["required"] = list(dict.fromkeys([*flat.get("required", ()), *inner["required"]]))
-    return flat
-
-
-def portable_name(name: str, taken: set[str]) -> str:
-    """A name that every provider accepts and that is not yet taken."""
-    plain = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
-    if len(plain) > 64 or plain in taken or not plain.strip("_"):
-        return f"{plain[:55]}_{digest(name)[:8]}"
-    return plain

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from fourfold.errors import ConfigurationError
 from fourfold.lifecycle import Resource
-from fourfold.tools.callback import Callback
+from fourfold.tools.callback import Callback, fixed_keywords
+from fourfold.tools.portable import portable_schema
 from fourfold.tools.schema import Validator, from_schema, from_signature
-from fourfold.values import Json
+from fourfold.values import Json, shorten
 
 Effect = Literal["read", "idempotent", "write"]
+_PARAMETER_NOTES = re.compile(
+    r"^(Args|Arguments|Parameters|Params):\n(\n*[ \t].*\n)+"  # Google
+    r"|^Parameters\n-+\n(\n*(?!.*\n-+\n)(\S.*\n)(\n*[ \t].*\n)+)+"  # NumPy
+    r"|^[:@](param|type) .*\n([ \t].*\n)*",  # Sphinx, Epydoc
+    re.MULTILINE,
+)
 
 
 class ToolError(Exception):
@@ -51,7 +59,10 @@ class Tool:
     validator: Validator | None = field(default=None, repr=False)
     """Checks arguments in place of `parameters`."""
 
-    validate: Validator = field(init=False, repr=False)
+    shown_parameters: Json = field(init=False, repr=False)
+    """`parameters` as providers accept them."""
+    _renamed: dict[str, str] = field(init=False, repr=False)
+    _validator: Validator = field(init=False, repr=False)
     call: Callback = field(init=False, repr=False)
     check: Callback | None = field(init=False, repr=False)
     needs_approval: Callback | None = field(init=False, repr=False)
@@ -64,21 +75,63 @@ class Tool:
                 f"tool {self.name!r}: effect is 'read', 'idempotent' or 'write', "
                 f"not {self.effect!r}"
             )
-        if self.timeout is not None and self.timeout <= 0:
+        if self.timeout is not None and not self.timeout > 0:
             raise ConfigurationError(f"tool {self.name!r}: timeout is above 0 seconds, or None")
+        if not callable(self.fn) or not (self.verify is None or callable(self.verify)):
+            raise ConfigurationError(f"tool {self.name!r}: fn and verify are functions")
         if inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn):
             raise ConfigurationError(f"tool {self.name!r} must return its result, not yield it")
         derive = partial(object.__setattr__, self)
-        derive("validate", self.validator or from_schema(self.name, self.parameters))
         derive("call", Callback(self.fn))
+        validator = self.validator or from_schema(self.name, self.parameters)
+        shown, renamed = portable_schema(self.parameters, foreign=self.validator is None)
+        derive("shown_parameters", shown)
+        derive("_renamed", renamed)
+        derive("_validator", validator if self.validator else self._fitted(validator))
         derive("check", self._over_arguments("verify", self.verify))
         derive("needs_approval", self._over_arguments("approval", self.approval))
+
+    def validate(self, arguments: Json) -> Json:
+        """The function's keywords for a call's arguments. Raises `ValueError` for bad ones."""
+        if self._renamed:
+            arguments = {self._renamed.get(key, key): value for key, value in arguments.items()}
+        try:
+            return self._validator(arguments)
+        except ValueError:
+            raise
+        except Exception as error:  # A user's validator, or a schema that only refers to itself.
+            raise ValueError(f"{type(error).__name__}: {error}") from error
+
+    @property
+    def _properties(self) -> set[str]:
+        return {self._renamed.get(name, name) for name in self.shown_parameters["properties"]}
+
+    def _fitted(self, validator: Validator) -> Validator:
+        """A schema allows keys that it does not list. They must neither get lost, nor reach a
+        parameter that the function keeps to itself."""
+        call, listed = self.call, self._properties
+        optional = {p.name for p in call.parameters.values() if p.default is not p.empty}
+        private = {call.context, *fixed_keywords(self.fn), *(optional - listed)}
+
+        def misfits(names: Iterable[str]) -> str:
+            found = [n for n in names if n in private or not (call.rest or n in call.parameters)]
+            return shorten(", ".join(sorted(found)), 300)
+
+        if names := misfits(listed):
+            raise ConfigurationError(f"tool {self.name!r}: fn takes no argument named {names}")
+
+        def validate(arguments: Json) -> Json:
+            if names := misfits(arguments):
+                raise ValueError(f"{names}: no such parameter")
+            return validator(arguments)
+
+        return validate
 
     def _over_arguments(self, option: str, fn: object) -> Callback | None:
         if not callable(fn):
             return None
         callback = Callback(fn)
-        known = {*self.parameters.get("properties", ()), *self.call.parameters}
+        known = {*self._properties, *self.call.parameters}
         for name, parameter in callback.parameters.items():
             if known and name not in known and parameter.default is parameter.empty:
                 raise ConfigurationError(
@@ -140,14 +193,17 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     if not callable(fn):
         raise ConfigurationError(f"a tool is a function, a Tool or a Toolset, not {fn!r}")
     named = fn.func if isinstance(fn, partial) else fn
+    if isinstance(named, Tool):
+        raise ConfigurationError(f"make a partial of the function, {named.name}.fn, not the tool")
     name = options.pop("name", None) or getattr(named, "__name__", type(named).__name__)
+    is_object = not (inspect.isroutine(named) or inspect.isclass(named))
+    if is_object and inspect.isfunction(method := type(named).__call__) and method.__doc__:
+        named = named if hasattr(named, "__wrapped__") else method
     description, notes = _documentation(inspect.getdoc(named) or "")
     options.setdefault("description", description)
     signature = Callback(fn)
-    # What a method is bound to, or a partial has fixed, is not for the model to choose.
-    for fixed in ("self", *(fn.keywords if isinstance(fn, partial) else ())):
-        signature.parameters.pop(fixed, None)
-        signature.takes_any &= fixed == "self"
+    if fixed_keywords(fn):  # Or else the model could choose them after all.
+        signature.rest = None
     parameters, validate = from_signature(name, signature, notes)
     settings: dict[str, Any] = {**options}
     return Tool(name=name, fn=fn, parameters=parameters, validator=validate, **settings)
@@ -160,7 +216,7 @@ def _documentation(docstring: str) -> tuple[str, dict[str, str]]:
     import docstring_parser
 
     parsed = docstring_parser.parse(docstring)
-    description = (parsed.description or "").strip()
-    if parsed.returns and parsed.returns.description:
-        description += f"\nReturns: {parsed.returns.description}"
-    return description, {p.arg_name: p.description for p in parsed.params if p.description}
+    notes = {p.arg_name: p.description for p in parsed.params if p.description}
+    # The parser's own description would drop examples, warnings and all that follows the notes.
+    description = _PARAMETER_NOTES.sub("", f"{docstring}\n") if notes else docstring
+    return re.sub(r"\n{3,}", "\n\n", description).strip(), notes

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from fourfold.errors import ConfigurationError
 from fourfold.history import ToolSpec, ToolSpecs
-from fourfold.tools.schema import portable_name, portable_schema
+from fourfold.tools.portable import portable_names
 from fourfold.tools.tool import Tool
 
 
@@ -18,16 +18,14 @@ class Toolbox(Mapping[str, Tool]):
                 raise ConfigurationError(
                     f"two tools are named {tool.name!r}; rename one with tool(fn, name=...)"
                 )
-        taken = set(self._tools)
-        self._shown: dict[str, Tool] = {}
-        for name, tool in self._tools.items():
-            taken.discard(name)
-            shown = portable_name(name, taken)
-            taken |= {name, shown}
-            self._shown[shown] = tool
+            if "self" in tool.call.parameters:
+                raise ConfigurationError(
+                    f"tool {tool.name!r} is a method: take it from an object, not from the class"
+                )
+        self._shown = {s: self._tools[real] for s, real in portable_names(self._tools).items()}
         self.specs = ToolSpecs(
-            ToolSpec(name=name, description=t.description, parameters=portable_schema(t.parameters))
-            for name, t in self._shown.items()
+            ToolSpec(name=name, description=tool.description, parameters=tool.shown_parameters)
+            for name, tool in self._shown.items()
         )
 
     def real_name(self, shown: str) -> str:

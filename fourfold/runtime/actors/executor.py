@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from pydantic_core import to_json
@@ -17,6 +19,8 @@ from fourfold.tools import OutcomeUnknownError, Tool, ToolError
 from fourfold.values import encodable, shorten
 
 MAX_RESULT_CHARS = 32_000_000
+MAX_ITEMS = 100_000
+"""Of a result that is an iterator, which may never end."""
 
 
 class Executor(Role):
@@ -29,15 +33,16 @@ class Executor(Role):
         call = request.call
         tool = ctx.tools.get(call.name)
         if tool is None:
-            names = ", ".join(ctx.tools) or "none"
+            names = ", ".join([spec.name for spec in ctx.tools.specs.specs]) or "none"
             text = f"There is no tool named {shorten(call.name, 80)!r}. The tools are: {names}."
             return _failed(call, "unknown_tool", text)
         try:
             arguments = tool.validate(call.arguments)
-        except Exception as error:
+        except ValueError as error:
             return _failed(call, "invalid_arguments", f"Invalid arguments: {error}")
+        clock = asyncio.timeout(tool.timeout)
         try:
-            async with asyncio.timeout(tool.timeout):
+            async with clock:
                 value = await tool.call(ctx, arguments)
         except (Halt, ReplayError):
             raise
@@ -47,7 +52,7 @@ class Executor(Role):
                 raise
             if tool.delegates and not isinstance(error, ToolError):
                 raise
-            return _mishap(tool, call, error)
+            return _mishap(tool, call, error, timed_out=clock.expired())
         return _result(call, value)
 
 
@@ -55,26 +60,53 @@ def _failed(call: ToolCall, error_type: str, text: str) -> Observation:
     return Observation(call=call, status="failed", error_type=error_type, text=encodable(text))
 
 
-def _mishap(tool: Tool, call: ToolCall, error: BaseException) -> Observation:
-    kind = type(error).__name__
-    text = str(error) if isinstance(error, ToolError) else f"{kind}: {error}".removesuffix(": ")
-    if isinstance(error, TimeoutError) and not str(error) and tool.timeout:
-        text = f"The call timed out (its limit is {tool.timeout:g} s)."
-    # HTTP clients' timeouts, such as httpx.ReadTimeout, do not inherit from TimeoutError.
-    was_cut = isinstance(error, OutcomeUnknownError | asyncio.CancelledError) or (
-        "Timeout" in kind and "Connect" not in kind
-    )
-    if not (was_cut or isinstance(error, TimeoutError)) or tool.effect in ("read", "idempotent"):
+def _mishap(tool: Tool, call: ToolCall, error: BaseException, *, timed_out: bool) -> Observation:
+    errors = _leaves(error)
+    kind, text = type(errors[0]).__name__, "; ".join(map(_wording, errors[:10]))
+    if timed_out:  # Whatever the tool raised while it was being stopped.
+        kind, text = "TimeoutError", f"The call timed out (its limit is {tool.timeout:g} s)."
+    text = shorten(text, MAX_RESULT_CHARS)
+    if tool.effect in ("read", "idempotent") or not (timed_out or any(map(_was_cut, errors))):
         return _failed(call, kind, text)
     text += " The outcome is unknown: it may have been applied. Do not repeat it."
     return Observation(call=call, status="unknown", error_type=kind, text=encodable(text))
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    """A task group's own message says nothing of what went wrong."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
+
+
+def _wording(error: BaseException) -> str:
+    kind, text = type(error).__name__, _safely(str, error)
+    return text if isinstance(error, ToolError) and text else f"{kind}: {text}".removesuffix(": ")
+
+
+def _was_cut(error: BaseException | None) -> bool:
+    """Whether the error, or one that it wraps, came before the other side had answered."""
+    for _ in range(10):  # Causes can form a ring.
+        if error is None or isinstance(error, ToolError):
+            return isinstance(error, OutcomeUnknownError)
+        # HTTP clients' timeouts, such as httpx.ReadTimeout, do not inherit from TimeoutError.
+        kind = type(error).__name__
+        if "Timeout" in kind:
+            return not kind.startswith(("Connect", "Pool"))  # Those two come before sending.
+        if isinstance(error, TimeoutError | asyncio.CancelledError):
+            return True
+        error = error.__cause__
+    return False
 
 
 def _result(call: ToolCall, value: Any) -> Observation:
     """The call has run, so nothing about its result may turn it into a failure."""
     media: list[Media] = []
     parts = value if isinstance(value, list | tuple) else [value]
-    if any(isinstance(part, Media) for part in parts[:100]):
+    if isinstance(value, dict) and any(isinstance(part, Media) for part in value.values()):
+        media = [part for part in value.values() if isinstance(part, Media)]
+        value = {k: "[attached]" if isinstance(v, Media) else v for k, v in value.items()}
+    elif Media in map(type, parts):
         media = [part for part in parts if isinstance(part, Media)]
         value = "\n".join(_text(part)[0] for part in parts if not isinstance(part, Media))
     text, is_json = _text(value)
@@ -88,9 +120,23 @@ def _text(value: Any) -> tuple[str, bool]:
     if isinstance(value, str):
         return encodable(value), False
     try:
+        if isinstance(value, Iterator):
+            value = list(islice(value, MAX_ITEMS + 1))
+            if len(value) > MAX_ITEMS:
+                value[-1] = "[More items were not read.]"
+    except Exception as error:
+        return encodable(f"The call ran, but reading its result raised {_wording(error)}"), False
+    try:
         return to_json(value, fallback=_plain).decode(), True
     except Exception:
-        return encodable(repr(value)), False
+        return encodable(_safely(repr, value)), False
+
+
+def _safely(render: Callable[[Any], str], value: Any) -> str:
+    try:
+        return render(value)
+    except Exception:
+        return f"<unprintable {type(value).__name__}>"
 
 
 def _plain(value: Any) -> Any:
