@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from opentelemetry import trace
 
+from fourfold.errors import ConfigurationError
+
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
@@ -24,3 +26,9 @@ class Telemetry:
     redact: Callable[[str], str] | None = None
     """Sees each piece of content before a span does."""
     max_content_chars: int = 8000
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.capture_content, bool):  # The string "false" would turn it on.
+            raise ConfigurationError("Telemetry(capture_content=) is True or False")
+        if self.max_content_chars < 1:
+            raise ConfigurationError("Telemetry(max_content_chars=) must be above 0")

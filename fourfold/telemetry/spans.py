@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from opentelemetry import context, trace
@@ -31,6 +32,7 @@ _KINDS = {
     "choose_strategy": "plan",
 }
 _RECENT_MESSAGES = 8
+_PARTS_PER_MESSAGE = 16
 
 
 @lru_cache(maxsize=8)
@@ -216,7 +218,10 @@ class Tracing:
 
     def _messages(self, messages: Sequence[ChatMessage]) -> str:
         """Each part is cut by itself, so that the whole stays valid JSON."""
-        shown = [{"role": x.role, "parts": list(self._parts(x))[:16]} for x in messages]
+        shown = [
+            {"role": x.role, "parts": list(islice(self._parts(x), _PARTS_PER_MESSAGE))}
+            for x in messages
+        ]
         return to_json(shown).decode()
 
     def _parts(self, message: ChatMessage) -> Iterator[Json]:
@@ -229,7 +234,8 @@ class Tracing:
             yield {"type": "text", "content": self._content(message.text)}
         for call in message.calls if isinstance(message, AssistantMessage) else ():
             arguments = self._content(to_json(call.arguments).decode())
-            yield {"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}
+            name = self._content(call.name)  # The model may have invented it.
+            yield {"type": "tool_call", "id": call.id, "name": name, "arguments": arguments}
 
 
 def _usage(usage: Usage) -> Json:
