@@ -6,7 +6,7 @@ import base64
 import mimetypes
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -28,12 +28,17 @@ class Media(Frozen):
     def of(cls, content: bytes, media_type: str) -> Media:
         if len(content) > MAX_MEDIA_BYTES:
             raise ConfigurationError(f"an image or PDF may be {MAX_MEDIA_BYTES >> 20} MiB at most")
+        if media_type not in get_args(MediaType):
+            raise ConfigurationError(
+                f"{media_type} cannot be sent to a model; PNG, JPEG, GIF, WebP and PDF can"
+            )
         data = base64.b64encode(content).decode()
         return cls.model_validate({"media_type": media_type, "data": data})
 
     @classmethod
     def load(cls, path: str | Path) -> Media:
-        media_type = mimetypes.guess_type(path)[0] or Path(path).suffix.replace(".", "image/")
+        media_type = mimetypes.guess_type(path)[0] or f"The file {Path(path).name}"
+        media_type = "image/webp" if Path(path).suffix.lower() == ".webp" else media_type
         with Path(path).open("rb") as file:
             return cls.of(file.read(MAX_MEDIA_BYTES + 1), media_type)
 

@@ -91,7 +91,7 @@ class Result(Generic[Output]):
     def writes(self) -> list[Write]:
         writes = []
         for started, seen in actions(self.events):
-            if started.declared:
+            if started.declared and not (seen and seen.error_type == "invalid_arguments"):
                 outcome = seen.status if seen else "unknown"
                 writes.append(
                     Write(

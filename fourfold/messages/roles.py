@@ -61,6 +61,7 @@ class ActionStarted(Event):
     wire_name = "action_started"
     terse = True
     call: ToolCall
+    key: str = ""
     effect: Effect
     declared: bool = False
     """The tool says that it changes something, so the result lists the call among its writes."""
@@ -82,6 +83,8 @@ class Observation(Event):
     is_json: bool = False
     media: tuple[Media, ...] = ()
     error_type: str = ""
+    key: str = ""
+    """Equal for identical calls. The guard and the ledger count by it."""
     effect: Effect | None = None
     """None where the call reached no tool."""
     verification: Verification | None = None

@@ -22,7 +22,7 @@ class Limits:
     """Time spent working, not time spent waiting for a person."""
     tool_calls: int | None = None
     """Refused calls count too."""
-    concurrency: int = 32
+    concurrency: int = 64
     """Reads in flight at once."""
     calls_per_turn: int = 128
     result_chars: int | None = 40_000

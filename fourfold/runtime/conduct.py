@@ -147,7 +147,10 @@ async def delegate(ctx: Context, kit: Kit, task: str) -> str:
     try:
         with tracing.current(span) if tracing and span else nullcontext():
             await begin(child, kit, RunStarted(task=encodable(task)), [])
-            return await solve(child)
+            answer = await solve(child)
+            if tracing and span:
+                tracing.answer(span, answer)
+            return answer
     except Stop as stop:
         if stop.reason.endswith("_limit"):
             raise Stop(stop.reason, stop.detail) from None

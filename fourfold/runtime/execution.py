@@ -12,7 +12,7 @@ from fourfold.runtime.audience import Voice
 from fourfold.runtime.budget import Budget, Limits
 from fourfold.runtime.guard import Guard, Tally
 from fourfold.runtime.journal import Journal
-from fourfold.runtime.ledger import UNKNOWN_TOOL, Ledger, call_key
+from fourfold.runtime.ledger import Ledger
 from fourfold.runtime.turnstile import Turnstile
 from fourfold.telemetry.logs import log
 from fourfold.telemetry.spans import Tracing
@@ -69,13 +69,12 @@ class Execution:
                 self.asked.add(event.id)
             elif isinstance(event, ActionStarted) and event.effect == "write":
                 self.ledger.interrupted[meta.path] += 1
-                writes[meta.path] = call_key(meta.agent, event.call)
+                writes[meta.path] = event.key
             elif isinstance(event, Observation):
                 self.budget.tool_calls += 1
                 del self.ledger.interrupted[meta.path]
-                key = writes.pop(meta.path, None) or call_key(meta.agent, event.call)
-                is_known = event.effect or event.status == "ok"
-                self.observe(key if is_known else UNKNOWN_TOOL, meta.attempt, event)
+                if key := writes.pop(meta.path, event.key):
+                    self.observe(key, meta.attempt, event)
         self.ledger.unknown.update(writes.values())
 
     def count_turn(self, event: Event) -> None:

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from fourfold.history import ToolCall
 from fourfold.messages import Observation
+from fourfold.tools import Tool
 from fourfold.values import canonical, digest, shorten
 
-UNKNOWN_TOOL = "?"
 
-
-def call_key(agent: str, call: ToolCall) -> str:
-    """Equal for identical calls."""
-    return digest(agent, call.name, canonical(call.arguments))
+def call_key(agent: str, tool: Tool | None, call: ToolCall) -> str:
+    """Equal for identical calls, and for all calls of tools that do not exist."""
+    return digest(agent, call.name, canonical(tool.identity(call.arguments))) if tool else "?"
 
 
 @dataclass(slots=True)

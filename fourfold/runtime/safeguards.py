@@ -14,7 +14,7 @@ from fourfold.history import ToolCall
 from fourfold.messages import Act, ActionStarted, Approval, Confirm, Observation, Reflect
 from fourfold.result import describe_call, work_so_far
 from fourfold.runtime.halts import Halt, Stop, Waiting
-from fourfold.runtime.ledger import UNKNOWN_TOOL, call_key
+from fourfold.runtime.ledger import call_key
 from fourfold.runtime.store import Decision
 from fourfold.tools import Tool
 from fourfold.values import Json, digest
@@ -28,8 +28,8 @@ Execute = Callable[[Act], Awaitable[Observation]]
 async def safeguard(request: Act, ctx: Context, execute: Execute) -> Observation:
     run, call = ctx.run, request.call
     tool = ctx.tools.get(call.name)
-    key = call_key(ctx.agent, call) if tool else UNKNOWN_TOOL
-    facts: Json = {"effect": tool.effect or "write"} if tool else {}
+    key = call_key(ctx.agent, tool, call)
+    facts: Json = {"key": key, "effect": tool and (tool.effect or "write")}
     if tool and ctx.path in run.ledger.interrupted:
         seen = await _recover(tool, key, call, ctx)
     else:
@@ -70,7 +70,7 @@ async def _objection(
     if text is None:
         return None
     if tool is None:
-        text += f" The only tools are: {', '.join(ctx.tools) or 'none'}."
+        text += f" The only tools are: {ctx.tools.names}."
     response = run.tally.response(key, run.turn)
     run.log(logging.WARNING, f"guard.{response}", tool=tool.name if tool else "unknown")
     if response == "refuse":
@@ -173,7 +173,7 @@ async def _perform(
             if obstacle := _obstacle(key, request, ctx):
                 return obstacle
         declared = tool.effect != "read" and bool(tool.effect or tool.verify)
-        await ctx.record(ActionStarted(call=call, effect=effect, declared=declared))
+        await ctx.record(ActionStarted(call=call, key=key, effect=effect, declared=declared))
         await run.journal.flush()
         ctx.idempotency_key = run.ledger.idempotency_key(key)
         ctx.in_tool, ctx.changing = True, effect != "read"

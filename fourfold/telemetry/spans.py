@@ -131,6 +131,10 @@ class Tracing:
         if end.status == "failed":
             self.failed(span, type(error).__name__ if error else end.reason, end.detail)
 
+    def answer(self, sub_agent: Span, text: str) -> None:
+        sub_agent.set_attribute("fourfold.status", "completed")
+        self._capture(sub_agent, "fourfold.output", text)
+
     def section(self, label: str, parent: context.Context) -> Span:
         return self._start(label, "section", {}, context=parent)
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
+
+from pydantic_core import from_json
 
 from fourfold.errors import ConfigurationError
 from fourfold.lifecycle import Resource
@@ -102,6 +105,18 @@ class Tool:
         except Exception as error:  # A user's validator, or a schema that only refers to itself.
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
+    def identity(self, arguments: Json) -> Json:
+        """Equal for calls that differ only in spelling: 1, 1.0 or "1", a default given or not."""
+        properties, plain = self.shown_parameters["properties"], {}
+        for name, value in arguments.items():
+            schema = properties.get(name)
+            if isinstance(schema, dict):
+                value = _as_number(value) if schema.get("type") in ("integer", "number") else value
+                if "default" in schema and schema["default"] == value:
+                    continue
+            plain[name] = value
+        return plain
+
     @property
     def _properties(self) -> set[str]:
         return {self._renamed.get(name, name) for name in self.shown_parameters["properties"]}
@@ -156,6 +171,13 @@ class Tool:
         return replace(
             self, fn=bound(self.fn), verify=bound(self.verify), approval=bound(self.approval)
         )
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = from_json(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Toolset(Resource):

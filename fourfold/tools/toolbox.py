@@ -28,6 +28,11 @@ class Toolbox(Mapping[str, Tool]):
             for name, tool in self._shown.items()
         )
 
+    @property
+    def names(self) -> str:
+        """As a model knows them."""
+        return ", ".join(self._shown) or "none"
+
     def real_name(self, shown: str) -> str:
         """The tool's own name, where the model was shown another that providers accept."""
         return tool.name if (tool := self._shown.get(shown)) else shown

@@ -21,6 +21,14 @@ from fourfold.values import encodable, shorten
 MAX_RESULT_CHARS = 32_000_000
 MAX_ITEMS = 100_000
 """Of a result that is an iterator, which may never end."""
+_BROKEN_CONNECTION = (
+    "ConnectionResetError",
+    "RemoteDisconnected",
+    "ReadError",
+    "RemoteProtocolError",
+    "ServerDisconnectedError",
+    "ClientPayloadError",
+)
 
 
 class Executor(Role):
@@ -33,7 +41,7 @@ class Executor(Role):
         call = request.call
         tool = ctx.tools.get(call.name)
         if tool is None:
-            names = ", ".join([spec.name for spec in ctx.tools.specs.specs]) or "none"
+            names = ctx.tools.names
             text = f"There is no tool named {shorten(call.name, 80)!r}. The tools are: {names}."
             return _failed(call, "unknown_tool", text)
         try:
@@ -93,7 +101,7 @@ def _was_cut(error: BaseException | None) -> bool:
         kind = type(error).__name__
         if "Timeout" in kind:
             return not kind.startswith(("Connect", "Pool"))  # Those two come before sending.
-        if isinstance(error, TimeoutError | asyncio.CancelledError):
+        if kind in _BROKEN_CONNECTION or isinstance(error, TimeoutError | asyncio.CancelledError):
             return True
         error = error.__cause__
     return False
