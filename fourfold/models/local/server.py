@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from importlib.util import find_spec
 
 from pydantic import Field
@@ -21,6 +22,7 @@ from pydantic import Field
 from fourfold.errors import ConfigurationError, ModelError, require
 from fourfold.values import Frozen
 
+GRACE_SECONDS = 2
 _QUIET_HUB = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
 
 
@@ -82,6 +84,9 @@ class _Child:
 
     def stop(self) -> None:
         assert self.process.stdin
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(GRACE_SECONDS)
         self.process.kill()
         self.process.wait()
         self.process.stdin.close()

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 import secrets
+import signal
 import sys
 import tempfile
 import threading
+import time
 from http.client import HTTPConnection
 from typing import IO, Any
 
@@ -15,7 +17,7 @@ import xllamacpp  # type: ignore[import-untyped]
 
 from fourfold.errors import ConfigurationError
 from fourfold.models.local import weights
-from fourfold.models.local.server import Server, Settings
+from fourfold.models.local.server import GRACE_SECONDS, Server, Settings
 
 _IDLE_SECONDS = 300
 
@@ -26,7 +28,10 @@ def main() -> None:
     with os.fdopen(os.dup(1), "w") as parent, tempfile.TemporaryFile() as log:
         os.dup2(log.fileno(), 1)
         try:
+            # Unwinding removes half-written files. After that there is nothing to clean up.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
             found = weights.find(settings.source)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.dup2(log.fileno(), 2)  # The progress bars are done; the rest is llama.cpp's.
             key = secrets.token_urlsafe()
             server = _serve(found, settings, key, log)
@@ -38,7 +43,9 @@ def main() -> None:
 
 def _exit_with_parent() -> None:
     # The pipe closes however the parent ends, even when it is killed.
-    sys.stdin.read()
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(GRACE_SECONDS)
     os._exit(0)
 
 
