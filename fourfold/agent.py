@@ -246,7 +246,9 @@ class Agent(Generic[Output, Deps]):
             answer = await delegate(ctx, kit, task)
             return kit.output.parse(answer) if kit.output else answer
 
-        only_reads = all(isinstance(t, Tool) and t.effect == "read" for t in kit.declared)
+        only_reads = all(
+            isinstance(t, Tool) and t.effect == "read" and not t.approval for t in kit.declared
+        )
         return tool(
             hand_over,
             name=name or self.name,

@@ -17,10 +17,15 @@ from fourfold.messages import (
     Event,
     Lesson,
     Observation,
+    PlanAdopted,
+    PlanStep,
     Reason,
     RunEnded,
     RunEntered,
+    SearchTree,
     Status,
+    StepChanged,
+    StepStatus,
     Thought,
     Verification,
 )
@@ -48,6 +53,37 @@ class Write:
     arguments: Json
     outcome: Literal["ok", "failed", "unknown"]
     verification: Verification
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    step: PlanStep
+    revision: int
+    status: StepStatus
+    output: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: list[PlannedStep]
+    """Of every revision. One that a revision dropped is "skipped"."""
+    revisions: int
+    fallback: str
+    """If no valid plan came, the last problem. The task then ran as one ReAct step."""
+
+    @staticmethod
+    def of(adopted: Sequence[PlanAdopted], changes: Sequence[StepChanged]) -> Plan:
+        latest = {(change.revision, change.step_id): change for change in changes}
+        steps = [
+            PlannedStep(step, plan.revision, change.status, change.output)
+            if (change := latest.get((plan.revision, step.step_id)))
+            else PlannedStep(
+                step, plan.revision, "pending" if plan is adopted[-1] else "skipped", ""
+            )
+            for plan in adopted
+            for step in plan.steps
+        ]
+        return Plan(steps, adopted[-1].revision, adopted[-1].fallback)
 
 
 @dataclass(frozen=True)
@@ -112,6 +148,20 @@ class Result(Generic[Output]):
     def lessons(self) -> list[str]:
         return [lesson.text for lesson in self.all(Lesson)]
 
+    @cached_property
+    def plan(self) -> Plan | None:
+        """The agent's last plan, with the status of each step."""
+        own = [event for event in self.all(PlanAdopted) if not event.meta.agent]
+        if not own:
+            return None
+        start = next(event.seq for event in reversed(own) if event.revision == 0)
+        changes = [e for e in self.all(StepChanged) if e.seq > start and not e.meta.agent]
+        return Plan.of([event for event in own if event.seq >= start], changes)
+
+    @property
+    def tree(self) -> SearchTree | None:
+        return next((e for e in reversed(self.all(SearchTree)) if not e.meta.agent), None)
+
     def to_dict(self) -> Json:
         """The result in JSON's types."""
         steps = [
@@ -125,7 +175,8 @@ class Result(Generic[Output]):
         ]
         fields = ("run_id", "status", "reason", "detail", "output", "usage", "writes", "lessons")
         approvals = [approval.model_dump(exclude={"meta"}) for approval in self.approvals]
-        found = {name: getattr(self, name) for name in fields}
+        found = {name: getattr(self, name) for name in (*fields, "plan")}
+        found["tree"] = self.tree and self.tree.model_dump(exclude={"meta"})
         return dict(
             to_jsonable_python(
                 found | {"steps": steps, "approvals": approvals}, inf_nan_mode="null"

@@ -14,7 +14,10 @@ from pydantic_core import to_jsonable_python
 Json = dict[str, Any]
 
 _decode_at = json.JSONDecoder().raw_decode
-_MAX_FALSE_STARTS = 100
+_MAX_FALSE_STARTS = 1000
+_OPENING = re.compile(r"[\[{]")
+_JSON_START = re.compile(r"""[\[{]\s*(["'\[{/]|\w+\s*:)""")
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
 class Frozen(BaseModel):
@@ -53,19 +56,38 @@ def shorten(text: str, limit: int) -> str:
 
 
 def json_in(text: str) -> Iterator[Any]:
-    """Each outermost JSON object or array in a text that may have fences or prose around it."""
+    """Each outermost JSON object or array in a text that may have fences or prose around it.
+
+    A broken one is skipped whole, so that none of its fragments is taken for the answer.
+    """
     position = false_starts = 0
-    opening = re.compile(r"[\[{]")
-    while false_starts < _MAX_FALSE_STARTS and (found := opening.search(text, position)):
+    while false_starts < _MAX_FALSE_STARTS and (found := _OPENING.search(text, position)):
         try:
             value, position = _decode_at(text, found.start())
-        except json.JSONDecodeError as error:
-            # Skip what parsed, so that a fragment of a broken value is not taken for the whole.
-            position, false_starts = max(error.pos, found.end()), false_starts + 1
         except (RecursionError, ValueError):
-            return
+            false_starts += 1
+            is_json = _JSON_START.match(text, found.start())
+            position = _after_closing(text, found.start()) if is_json else found.end()
         else:
             yield value
+
+
+def _after_closing(text: str, start: int) -> int:
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text, start):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if not depth:
+            return token.end()
+    return len(text)
+
+
+def nesting(value: object) -> int:
+    """How many levels of lists and dicts there are."""
+    levels, layer = 0, [value]
+    while layer := [part for part in layer if isinstance(part, dict | list)]:
+        levels += 1
+        layer = [x for part in layer for x in (part.values() if isinstance(part, dict) else part)]
+    return levels
 
 
 def explain(error: ValidationError) -> str:

@@ -28,7 +28,9 @@ class AgentOptions:
             "-m",
         ),
     ] = None
-    strategy: Annotated[str | None, _text("S", "A strategy's name. Default: react.")] = None
+    strategy: Annotated[
+        str | None, _text("S", "react (the default), plan-execute, reflexion, lats or auto.")
+    ] = None
     store: Store = None
     agent: Annotated[
         str | None, _text("MODULE:NAME", "Your Agent. The other options override its settings.")

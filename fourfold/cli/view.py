@@ -15,7 +15,7 @@ from fourfold.values import shorten
 
 MAX_LINES, MAX_CHARS = 12, 1200
 _STYLES = {
-    **dict.fromkeys(("ok", "completed", "verified"), "green"),
+    **dict.fromkeys(("ok", "done", "completed", "verified"), "green"),
     **dict.fromkeys(("failed", "refused", "denied"), "red"),
 }
 
@@ -62,7 +62,20 @@ class View:
                 self._line("waiting", f"{call} needs a decision: {event.id}", event)
             case m.RunEnded():
                 self._ended(event)
+            case m.PlanDraft() if event.problem:
+                self._line("retry", f"the plan is invalid: {event.problem}", event)
+            case m.PlanAdopted():
+                self._line("plan", _plan(event), event, "blue")
+            case m.StepChanged() if event.status != "running":
+                self._line("step", event.status, event, _STYLES.get(event.status, "yellow"))
+            case m.StrategyChosen():
+                self._line("strategy", f"{event.strategy}: {event.reason}", event, "blue")
+            case m.SearchTree():
+                path = " > ".join(map(str, event.chosen))
+                self._line("search", f"{len(event.nodes)} nodes; best path {path}", event, "blue")
             case m.Briefing() | m.RunEntered() | m.Noted() | m.Halted():
+                pass
+            case m.PlanDraft() | m.StepChanged():
                 pass
             case _:
                 fields = event.model_dump_json(exclude={"meta"})
@@ -146,6 +159,18 @@ def describe_usage(usage: Usage) -> str:
 def _call(call: ToolCall, limit: int = MAX_CHARS) -> str:
     pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
     return f"{call.name}({shorten(', '.join(pairs), limit)})"
+
+
+def _plan(plan: m.PlanAdopted) -> str:
+    if plan.fallback:
+        return f"no valid plan came ({plan.fallback}), so the task runs as one ReAct step"
+    lines = [
+        f"{step.step_id}: "
+        + (_call(ToolCall(name=step.action, arguments=step.params)) if step.params else step.action)
+        + (f" after {', '.join(step.dependencies)}" if step.dependencies else "")
+        for step in plan.steps
+    ]
+    return "\n".join(shorten(line, 200) for line in lines) or "no steps remain"
 
 
 def _excerpt(text: str) -> str:

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 
 from fourfold.history import AssistantMessage, History, Media, ToolCall
 from fourfold.messages.base import Event, Request
+from fourfold.models.base import Model
 from fourfold.tools.tool import Effect
 from fourfold.values import Json, canonical, digest
 
@@ -42,6 +43,8 @@ class Think(Request[Thought]):
     history: History
     use_tools: bool = True
     answer_schema: Json | None = None
+    model: Model | None = None
+    """In place of the role's own."""
     may_compact: bool = False
     """The asker can compact the history, so a nearly full window is worth reporting."""
 
@@ -91,6 +94,8 @@ class Observation(Event):
     guard: Literal["nudged", "warned", "refused", "reflected"] | None = None
     notes: tuple[str, ...] = ()
     """What the verifier and the guard add for the model."""
+    earlier: Observation | None = None
+    """For a held write, what it gave when it ran."""
 
     @property
     def value(self) -> Any:

@@ -23,6 +23,7 @@ Reason = Literal[
     "truncated",
     "context_overflow",
     "plan_failed",
+    "out_of_turns",
     "refusal",
     "refused",
     "invalid_output",

@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
 from pydantic_core import from_json, to_json
 
 from fourfold.errors import ModelError
@@ -26,15 +25,10 @@ _unportable = re.compile(r"[^A-Za-z0-9_-]")
 _WRONG_SHAPE = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def dumps(value: object) -> bytes:
-    try:
-        return orjson.dumps(value)
-    except TypeError:  # An integer beyond 64 bits.
-        return to_json(value)
+dumps = to_json
 
 
 def loads(data: bytes) -> Any:
-    """Not orjson, which turns integers beyond 64 bits into floats."""
     try:
         return from_json(data)
     except ValueError:  # Perhaps only half of a character, which is no reason to lose a reply.

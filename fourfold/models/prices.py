@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import orjson
 import platformdirs
+from pydantic_core import from_json, to_json
 
 from fourfold.values import digest
 
@@ -75,7 +75,7 @@ class Tariff:
         file = None if "genai_prices" in sys.modules else _cache_file(name, url)
         if file:
             with suppress(OSError, TypeError, ValueError):
-                self.context_window, tiers = orjson.loads(file.read_bytes())
+                self.context_window, tiers = from_json(file.read_bytes())
                 self._tiers = [(start, Prices(*rates)) for start, rates in tiers]
                 return
         if info := _find(name, url):
@@ -85,7 +85,7 @@ class Tariff:
             tiers = [(start, astuple(prices)) for start, prices in self._tiers]
             with suppress(OSError):  # A torn file is not JSON, so it reads as a missing one.
                 file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_bytes(orjson.dumps([self.context_window, tiers]))
+                file.write_bytes(to_json([self.context_window, tiers]))
 
 
 def _cache_file(name: str, url: str) -> Path | None:

@@ -78,6 +78,8 @@ async def remember(
         return _as(kind, recorded)
     event = ctx.stamp(await make(), digest=kind.wire_name)
     await ctx.run.journal.append(event)
+    if ctx.run.tracing:
+        ctx.run.tracing.published(event)
     return event
 
 

@@ -19,7 +19,7 @@ from fourfold.history import (
     ToolSpecs,
     UserMessage,
 )
-from fourfold.messages import Briefing, RunStarted, Think, Verify
+from fourfold.messages import Briefing, RunStarted, Think
 from fourfold.result import work_so_far
 from fourfold.runtime import boundary
 from fourfold.runtime.context import Context
@@ -27,6 +27,8 @@ from fourfold.runtime.conversation import Turn, extend
 from fourfold.runtime.halts import Stop
 from fourfold.runtime.kit import Kit
 from fourfold.runtime.store import Release, State
+from fourfold.runtime.turns import hold_to_check
+from fourfold.templates import as_text
 from fourfold.tools import ToolError
 from fourfold.values import encodable
 
@@ -77,18 +79,15 @@ async def solve(ctx: Context) -> str:
     answer = await strategy(ctx)
     if answer is None:
         raise ConfigurationError(f"the strategy {ctx.kit.strategy_name} returned no answer")
-    text = encodable(answer) if isinstance(answer, str) else to_json(answer, by_alias=True).decode()
+    text = encodable(as_text(answer))
     try:
         if ctx.output:
             ctx.output.parse(text)
     except ValueError as error:
         detail = f"The answer does not fit the output type: {error}"
         raise Stop("invalid_output", detail, output=text, status="failed") from None
-    if ctx.has_check and not getattr(strategy, "verifies", False):
-        verdict = await ctx.ask(Verify(task=ctx.task, answer=text))
-        if not verdict.passed:
-            detail = f"The answer did not pass verification. {verdict.reason}".strip()
-            raise Stop("verification", detail, output=text, status="failed")
+    if not getattr(strategy, "verifies", False):
+        await hold_to_check(ctx, text)
     return text
 
 
@@ -126,8 +125,11 @@ def seal(ctx: Context, opening: Opening, state: State, output: str) -> Release:
         has_calls = any(isinstance(message, ToolResults) for message in added)
         work = "" if has_calls else work_so_far(ctx.run.journal.events)
         output = "\n".join(filter(None, (output, "[interrupted]", work)))
-    if not (isinstance(last, AssistantMessage) and last.text == output):
-        added.append(AssistantMessage(text=output or "(no answer)"))
+    said = AssistantMessage(text=output or "(no answer)")
+    if not isinstance(last, AssistantMessage):
+        added.append(said)
+    elif last.text != output:  # An answer that was not accepted.
+        added[-1] = said
     base = History(system=history.system, tools=history.tools).digest if resets else opening.base
     briefing = opening.briefing
     turn = Turn(system=briefing.system, source=briefing.source, base=base, messages=tuple(added))

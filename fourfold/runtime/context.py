@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fourfold.errors import ConfigurationError
-from fourfold.history import ChatMessage, History, UserMessage
+from fourfold.history import AssistantMessage, ChatMessage, History, Media, UserMessage
 from fourfold.messages import Event, Meta, Noted, Request
 from fourfold.models.base import Model, ModelRequest, Reply, Usage
 from fourfold.result import actions, describe_call
@@ -59,12 +59,14 @@ class Context(ToolContext[Deps]):
     quiet = False
     paused = False
     closing = False
+    rehearsal = False
     in_tool = False
     changing = False
     spent: list[Usage] | None = None
     section: Section | None = None
     thought_span: Span | None = None
     _children = 0
+    _owns_section = False
 
     def __init__(
         self, run: Execution, deps: Deps, conversation: str | None, parameters: Mapping[str, Any]
@@ -84,6 +86,12 @@ class Context(ToolContext[Deps]):
     @property
     def limits(self) -> Limits:
         return self.run.budget.limits
+
+    @property
+    def events(self) -> Sequence[Event]:
+        """The journal. On resume it already holds what came later, so pass whatever you work out
+        from it through `remember`."""
+        return self.run.journal.events
 
     @property
     def has_check(self) -> bool:
@@ -130,20 +138,25 @@ class Context(ToolContext[Deps]):
             tasks = [group.start(index, branch) for index, branch in enumerate(branches)]
         return [task.result() for task in tasks]
 
-    def branch(self, label: str = "", *, quiet: bool = False, anew: bool = False) -> Self:
+    def branch(
+        self, label: str = "", *, quiet: bool = False, anew: bool = False, rehearsal: bool = False
+    ) -> Self:
         """A context for a part of the work, with a span of its own inside `with`.
 
         The text of a `quiet` one is not streamed. `anew` makes it another attempt at the same
-        work: a write that an earlier attempt made is held once there.
+        work: a write that an earlier attempt made is held once there. In a `rehearsal` the
+        strategy puts the world back, so no write is held and no approval is asked for.
         """
         child = self.child()
+        child.rehearsal |= rehearsal
         child.quiet |= quiet
         if anew:
             child.attempt_id = child.path
         if label:
             child.labels = (*self.labels, label)
-        if self.run.tracing:
-            child.section = Section(self.run.tracing, label, self.section)
+            if self.run.tracing:
+                child.section = Section(self.run.tracing, label, self.section)
+        child._owns_section = bool(label)
         return child
 
     async def attempt(self, label: str, advice: str = "", history: History | None = None) -> Self:
@@ -156,12 +169,29 @@ class Context(ToolContext[Deps]):
             child.history.append(child.pinned[-1])
         return child
 
-    def subtask(self, label: str, task: str) -> Self:
-        """A quiet branch that sees nothing but `task`, and answers in text."""
-        child = self.branch(label, quiet=True)
-        child.output = None
+    def subtask(
+        self,
+        task: str,
+        *,
+        media: Iterable[Media] = (),
+        in_conversation: bool = False,
+        final: bool = False,
+    ) -> Self:
+        """A branch that sees only `task` and the attachments, or also the conversation before it.
+
+        Unless it is `final`, it is quiet and answers in text.
+        """
+        child = self.branch(quiet=not final)
+        child.output = self.output if final else None
         child.history = History(system=self.history.system, tools=self.history.tools)
-        child.pose(UserMessage(text=encodable(task), media=self.pinned[0].media))
+        earlier = [
+            message.portable() if isinstance(message, AssistantMessage) else message
+            for message in (self.history if in_conversation else ())
+            if message is not self.pinned[0]
+        ]
+        child.pose(
+            UserMessage(text=encodable(task), media=(*self.pinned[0].media, *media)), earlier
+        )
         return child
 
     async def changes_so_far(self) -> str:
@@ -169,7 +199,7 @@ class Context(ToolContext[Deps]):
         lines = [
             f"- {describe_call(started.call)} -> "
             + (shorten(seen.content, 200) if seen else "outcome unknown")
-            for started, seen in actions(self.run.journal.events)
+            for started, seen in actions(self.events)
             if started.effect != "read" and not (seen and seen.status == "failed")
         ]
         head = "These calls have already been made. Do not make the same change again:"
@@ -179,7 +209,7 @@ class Context(ToolContext[Deps]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.section:
+        if self.section and self._owns_section:
             self.section.end()
 
     def abandon(self, thread: Future[None]) -> None:
@@ -191,7 +221,7 @@ class Context(ToolContext[Deps]):
         child = object.__new__(type(self))
         child.__dict__ = self.__dict__.copy()
         child.path = f"{self.path}.{self._children}" if self.path else str(self._children)
-        child._children = 0
+        child._children, child._owns_section = 0, False
         self._children += 1
         return child
 

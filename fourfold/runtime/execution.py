@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Literal
 
@@ -49,7 +50,7 @@ class Execution:
         """Threads of calls that change something, and that were given up on."""
         self._rebuild(journal.events)
 
-    def _rebuild(self, events: list[Event]) -> None:
+    def _rebuild(self, events: Sequence[Event]) -> None:
         writes: dict[str, str] = {}
         clock = 0.0
         for event in events:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -73,7 +73,7 @@ class Host(Resource):
             return record
         raise UnknownRunError(f"agent {key.agent!r} has no run {key.run_id!r} for this owner")
 
-    def result(self, events: list[Event], end: RunEnded) -> Result[Any]:
+    def result(self, events: Sequence[Event], end: RunEnded) -> Result[Any]:
         result = Result.of(events, end)
         if end.status == "completed" and self.kit.output:
             try:

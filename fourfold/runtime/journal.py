@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from typing import overload
 
 from opentelemetry import context
 
@@ -15,6 +16,34 @@ from fourfold.runtime.audience import Audience
 from fourfold.runtime.store import Decision, Release, RunKey, Store
 
 _HEARTBEAT_SECONDS = 2
+
+
+class EventLog(Sequence[Event]):
+    """A run's events. The frequent ones are kept as bytes until someone looks, which takes a
+    fifth of the memory and leaves the garbage collector nothing to walk."""
+
+    def __init__(self, events: Iterable[Event]) -> None:
+        self._events: list[Event | bytes] = list(events)
+
+    def add(self, event: Event, entry: bytes) -> None:
+        self._events.append(entry if event.terse else event)
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    @overload
+    def __getitem__(self, index: int) -> Event: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Event]: ...
+    def __getitem__(self, index: int | slice) -> Event | list[Event]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(*index.indices(len(self)))]
+        if isinstance(event := self._events[index], bytes):
+            event = self._events[index] = Event.from_json(event)
+        return event
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
 
 
 class Journal:
@@ -32,12 +61,12 @@ class Journal:
     ) -> None:
         self.store = store
         self.key = key
-        self.events = events
+        self.events = EventLog(events)
         self.stored = len(events)
         self.audience = audience
         self._epoch = epoch
         self._cancel: Callable[[], object] | None = cancel
-        self._pending: list[tuple[bytes, context.Context]] = []
+        self._pending: list[tuple[bytes, Event, context.Context]] = []
         self._writer: asyncio.Task[None] | None = None
         self._failure: StoreError | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
@@ -58,8 +87,9 @@ class Journal:
     def _add(self, event: Event) -> None:
         if self._failure:
             raise self._failure
-        self._pending.append((event.to_json(), context.get_current()))
-        self.events.append(event)
+        entry = event.to_json()
+        self._pending.append((entry, event, context.get_current()))
+        self.events.add(event, entry)
 
     async def flush(self) -> None:
         wanted = len(self.events)
@@ -106,7 +136,7 @@ class Journal:
     async def _write(self, release: Release | None = None) -> None:
         batch, self._pending = self._pending, []
         lease_until = time.time() + self.store.lease_seconds
-        entries = [entry for entry, _ in batch]
+        entries = [entry for entry, _, _ in batch]
         try:
             cancel = await self.store.append(
                 self.key, self._epoch, self.stored + 1, entries, lease_until, release
@@ -116,9 +146,9 @@ class Journal:
             if batch or release or isinstance(error, LeaseLostError):
                 self._failure = _as_store_error(error)
             return
-        for _, sender in batch:
-            self.stored += 1
-            self.audience.tell(self.events[self.stored - 1], sender)
+        self.stored += len(batch)
+        for _, event, sender in batch:
+            self.audience.tell(event, sender)
         if cancel and self._cancel:
             self._cancel()
 

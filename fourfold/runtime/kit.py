@@ -23,8 +23,8 @@ from fourfold.tools.toolbox import Toolbox
 from fourfold.values import digest
 
 Strategy = Callable[[Context], Awaitable[Any]]
-"""Returns the answer, or raises `Stop`. It may have these attributes: `name`; `asks`, its own
-request types; `check_tools(tools)`, which may refuse them; `verifies`, if it asks for verdicts."""
+"""Returns the answer, or raises `Stop`. It may have the attributes `name`, `asks`, `actors`,
+`resources`, `check_tools` and `verifies`, which docs/strategies.md explains."""
 
 DRAIN_SECONDS = 5.0
 DEFAULT_RULES = """\
@@ -54,7 +54,7 @@ class Kit(Resource):
     _opened: AsyncExitStack = field(default_factory=AsyncExitStack)
 
     def __post_init__(self) -> None:
-        self.bus = Bus(self.actors, _ROLES, safeguard)
+        self.bus = Bus(self.actors, (*_ROLES, *getattr(self.strategy, "actors", ())), safeguard)
         for asker in (self.strategy, *self.actors):
             for kind in getattr(asker, "asks", ()):
                 self.bus.route(kind)
@@ -85,6 +85,7 @@ class Kit(Resource):
     async def open(self) -> None:
         toolsets = [tools for tools in self.declared if isinstance(tools, Toolset)]
         models = [self.model, *[actor.model for actor in self.actors]]
+        models += getattr(self.strategy, "resources", ())
         async with AsyncExitStack() as stack:
             for part in (*models, *self.actors, *toolsets, *[t.resource for t in self._fixed]):
                 if part:

@@ -50,8 +50,8 @@ class Ledger:
                 self._applied[key] = _Applied(seen, attempt)
                 self._latest = (key, attempt)
 
-    def hold(self, key: str, attempt: str, turn: int) -> str | None:
-        """What to say instead of making this write again, if it is to be held."""
+    def hold(self, key: str, attempt: str, turn: int) -> tuple[str, Observation] | None:
+        """If this write is to be held: what to say instead, and its old outcome."""
         earlier = self._applied.get(key)
         if earlier is None:
             return None
@@ -63,7 +63,7 @@ class Ledger:
             return (
                 "Not run: this exact call already ran, although its check failed. "
                 f"Its old result: {result}\n{again}"
-            )
+            ), earlier.seen
         latest_key, latest_attempt = self._latest
         # Writes of the same attempt do not count: charge, then email, must not free the charge.
         overtaken = latest_key != key and latest_attempt != earlier.attempt
@@ -72,4 +72,4 @@ class Ledger:
         return (
             "Not run: this exact call already succeeded in an earlier attempt. "
             f"Its old result: {result}\n{again}"
-        )
+        ), earlier.seen

@@ -94,8 +94,10 @@ def _obstacle(key: str, request: Act, ctx: Context) -> Observation | None:
             "Read the current state, or report that a person must check."
         )
         return Observation(call=request.call, status="refused", text=text)
-    if not request.again and (held := ledger.hold(key, ctx.attempt_id, ctx.run.turn)):
-        return Observation(call=request.call, status="held", text=held)
+    if request.again or ctx.rehearsal:
+        return None
+    if held := ledger.hold(key, ctx.attempt_id, ctx.run.turn):
+        return Observation(call=request.call, status="held", text=held[0], earlier=held[1])
     return None
 
 
@@ -109,6 +111,9 @@ async def _consent(tool: Tool, key: str, call: ToolCall, ctx: Context) -> Observ
     # Once a person has been asked, a predicate that now says otherwise does not overrule them.
     if approval_id not in ctx.run.asked and not await _is_needed(tool, arguments, ctx):
         return None
+    if ctx.rehearsal:
+        text = "Not run: this call needs approval, which a search cannot ask for."
+        return Observation(call=call, status="refused", text=text)
     decision = await _decision(approval_id, "approval", call, ctx)
     if decision.yes:
         return None

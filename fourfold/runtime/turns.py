@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import groupby
+from typing import Any, overload
 
 from fourfold.history import History, ToolCall, ToolResult, ToolResults
-from fourfold.messages import Act, Observation, Think, Thought
+from fourfold.messages import Act, MakePlan, Observation, PlanDraft, Think, Thought, Verify
+from fourfold.models.base import Model
 from fourfold.runtime.compaction import compact
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Stop, Waiting
@@ -22,15 +24,30 @@ _INTERRUPTED = "Interrupted, outcome unknown: the run ended before this call gav
 
 
 async def think(
-    ctx: Context, history: History, *, kind: type[Think] = Think, use_tools: bool = True
+    ctx: Context,
+    history: History,
+    *,
+    kind: type[Think] = Think,
+    use_tools: bool = True,
+    model: Model | None = None,
 ) -> Thought:
     """Get calls to make or a usable answer, and append it to the history.
 
     Cut, malformed, empty and ill-typed replies go back to the model a bounded number of times.
     """
     corrections = pauses = 0
+    schema = ctx.output.schema if ctx.output else None
     while True:
-        thought = await _next_thought(ctx, history, kind, use_tools)
+        request = kind(
+            history=history,
+            use_tools=use_tools,
+            answer_schema=schema,
+            model=model,
+            may_compact=True,
+        )
+        thought = await fitted(ctx, request)
+        if thought.calls:
+            thought = _with_ids(thought, history, use_tools)
         if thought.stop == "refusal":
             raise Stop("refusal", "The model refused.", output=thought.text, status="failed")
         if thought.text or thought.calls or thought.stop == "pause":
@@ -68,27 +85,33 @@ def _problem(ctx: Context, thought: Thought) -> str | None:
     return None
 
 
-async def _next_thought(
-    ctx: Context, history: History, kind: type[Think], use_tools: bool
-) -> Thought:
-    schema = ctx.output.schema if ctx.output else None
+@overload
+async def fitted(ctx: Context, request: Think) -> Thought: ...
+@overload
+async def fitted(ctx: Context, request: MakePlan) -> PlanDraft: ...
+async def fitted(ctx: Context, request: Any) -> Any:
+    """Ask, compacting the request's history where it is too long. Each try is strictly smaller."""
     for compactions in range(MAX_COMPACTIONS + 1):
-        thought = await ctx.ask(
-            kind(
-                history=history,
-                use_tools=use_tools,
-                answer_schema=schema,
-                may_compact=compactions == 0,
-            )
-        )
-        if thought.stop not in ("crowded", "overflow"):
-            return _with_ids(thought, history, use_tools) if thought.calls else thought
-        required = thought.stop == "overflow"
+        reply = await ctx.ask(request)
+        if reply.stop not in ("crowded", "overflow"):
+            return reply
+        required = reply.stop == "overflow"
         if compactions == MAX_COMPACTIONS:
             break
-        if not await compact(ctx, history, required=required) and required:
+        if not await compact(ctx, request.history, required=required) and required:
             break
+        request = request.model_copy(update={"may_compact": False})
     raise Stop("context_overflow", "The request does not fit the model's context window.")
+
+
+async def hold_to_check(ctx: Context, answer: str) -> None:
+    """Fail unless the answer passes the user's check, where there is one."""
+    if (
+        ctx.has_check
+        and not (verdict := await ctx.ask(Verify(task=ctx.task, answer=answer))).passed
+    ):
+        detail = f"The answer did not pass verification. {verdict.reason}".strip()
+        raise Stop("verification", detail, output=answer, status="failed")
 
 
 def _with_ids(thought: Thought, history: History, use_tools: bool) -> Thought:

@@ -5,13 +5,40 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fourfold.errors import ConfigurationError
+from fourfold.runtime.compaction import transcript
 from fourfold.runtime.kit import Strategy
 from fourfold.runtime.turns import act, think
+from fourfold.strategies.auto import Auto
+from fourfold.strategies.flow import Call, Flow, Prompt
+from fourfold.strategies.lats import LATS
+from fourfold.strategies.plan_execute import PlanExecute
 from fourfold.strategies.react import ReAct
+from fourfold.strategies.reflexion import Reflexion
 
-__all__ = ["ReAct", "Strategy", "act", "resolve_strategy", "think"]
+__all__ = [
+    "LATS",
+    "NAMED",
+    "Auto",
+    "Call",
+    "Flow",
+    "PlanExecute",
+    "Prompt",
+    "ReAct",
+    "Reflexion",
+    "Strategy",
+    "act",
+    "resolve_strategy",
+    "think",
+    "transcript",
+]
 
-_BY_NAME: dict[str, Callable[[], Strategy]] = {"react": ReAct}
+NAMED: dict[str, Callable[[], Strategy]] = {
+    "react": ReAct,
+    "plan-execute": PlanExecute,
+    "reflexion": Reflexion,
+    "lats": LATS,
+    "auto": Auto,
+}
 
 
 def resolve_strategy(strategy: Strategy | str) -> Strategy:
@@ -19,8 +46,8 @@ def resolve_strategy(strategy: Strategy | str) -> Strategy:
         raise ConfigurationError(f"strategy= takes an instance: {strategy.__name__}()")
     if callable(strategy):
         return strategy
-    if strategy not in _BY_NAME:
+    if strategy not in NAMED:
         raise ConfigurationError(
-            f"no strategy is named {strategy!r}; there are: {', '.join(_BY_NAME)}"
+            f"no strategy is named {strategy!r}; there are: {', '.join(NAMED)}"
         )
-    return _BY_NAME[strategy]()
+    return NAMED[strategy]()

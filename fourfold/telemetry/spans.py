@@ -172,6 +172,17 @@ class Tracing:
         elif isinstance(reply, m.Thought) and reply.stop != "done":
             span.set_attribute("fourfold.thought.stop", reply.stop)
 
+    def published(self, event: m.Event) -> None:
+        if isinstance(event, m.StrategyChosen):
+            span = trace.get_current_span()
+            reason = self._content(event.reason) if event.by == "model" else event.reason
+            choice = {
+                "fourfold.strategy.chosen": event.strategy,
+                "fourfold.strategy.reason": reason or "the model chose it",
+            }
+            span.set_attributes(choice)
+            span.add_event("fourfold.strategy.chosen", choice)
+
     def _observed(self, action: Span, seen: m.Observation) -> None:
         facts: Json = {"fourfold.observation.status": seen.status}
         if seen.effect:

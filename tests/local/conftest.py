@@ -1,15 +1,11 @@
 import asyncio
-import os
 from importlib.util import find_spec
 
 import pytest
+from support import unavailable
 
 from fourfold.errors import ConfigurationError
 from fourfold.models.local import LocalModel, stop_servers
-
-
-def unavailable(reason):
-    (pytest.fail if os.getenv("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ class Role(Actor):
         self.model = resolve_model(model) if model else None
 
     async def _think(self, request: Think, ctx: Context) -> Thought:
-        model = self.model or ctx.model
+        model = request.model or self.model or ctx.model
         if request.may_compact and _is_crowded(request.history, model, ctx):
             return Thought(stop="crowded")
         try:
@@ -41,12 +41,17 @@ class Role(Actor):
         )
 
     async def _consult(
-        self, ctx: Context, system: str, sections: dict[str, str], schema: Json | None = None
+        self,
+        ctx: Context,
+        system: str,
+        sections: dict[str, str],
+        schema: Json | None = None,
+        model: Model | None = None,
     ) -> Reply:
         """One question, outside the conversation and without tools."""
         text = "\n\n".join(f"<{tag}>\n{body}\n</{tag}>" for tag, body in sections.items() if body)
         history = History([UserMessage(text=text)], system=system)
-        return await ctx.complete(ModelRequest(history, False, schema), self.model)
+        return await ctx.complete(ModelRequest(history, False, schema), model or self.model)
 
 
 def _is_crowded(history: History, model: Model, ctx: Context) -> bool:

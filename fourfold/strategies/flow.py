@@ -1,0 +1,131 @@
+"""A flow: a fixed sequence of tools and prompts, each able to use the outputs before it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from fourfold.errors import ConfigurationError
+from fourfold.history import ToolCall
+from fourfold.messages import Act
+from fourfold.models import Model, resolve_model
+from fourfold.plans import output_at, output_reference
+from fourfold.runtime.context import Context
+from fourfold.runtime.halts import Stop
+from fourfold.runtime.turns import think
+from fourfold.templates import LITERAL, as_text, fill, placeholders
+
+
+@dataclass(frozen=True)
+class Call:
+    """A step that calls one of the agent's tools."""
+
+    tool: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    name: str = ""
+    """Defaults to the tool's."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A step that asks a model."""
+
+    text: str
+    _: KW_ONLY
+    name: str = ""
+    model: Model | str | None = None
+
+
+def _template(step: Call | Prompt) -> Any:
+    return dict(step.arguments) if isinstance(step, Call) else step.text
+
+
+class Flow:
+    """Steps may hold ${task}, ${parameters.<name>} and ${steps.<name>.output}. The answer is the
+    last step's output."""
+
+    name = "flow"
+
+    def __init__(self, *steps: Call | Prompt) -> None:
+        self._steps: dict[str, Call | Prompt] = {}
+        self._models: dict[str, Model] = {}
+        for number, step in enumerate(steps, 1):
+            if not isinstance(step, Call | Prompt):
+                raise ConfigurationError(f"a flow's steps are Call and Prompt, not {step!r}")
+            name = step.name or (step.tool if isinstance(step, Call) else f"prompt{number}")
+            if name in self._steps:
+                raise ConfigurationError(f"two steps are named {name!r}; give one a name=")
+            for used in placeholders(_template(step)):
+                reference = output_reference(used)
+                if used.startswith("steps.") and not (reference and reference[0] in self._steps):
+                    raise ConfigurationError(
+                        f"step {name!r} uses ${{{used}}}, which is no earlier step's output"
+                    )
+            self._steps[name] = step
+            if isinstance(step, Prompt) and step.model:
+                self._models[name] = resolve_model(step.model)
+        if not steps:
+            raise ConfigurationError("a flow needs a step")
+        self.resources: Sequence[Model] = tuple(self._models.values())
+
+    async def __call__(self, ctx: Context) -> str:
+        outputs: dict[str, Any] = {}
+
+        def lookup(name: str) -> Any:
+            if reference := output_reference(name):
+                return output_at(outputs[reference[0]], reference[1])
+            if name.startswith("parameters."):
+                return ctx.parameters[name.removeprefix("parameters.")]
+            return ctx.task if name == "task" else LITERAL
+
+        self._check(ctx)
+        for name, step in self._steps.items():
+            is_last = len(outputs) == len(self._steps) - 1
+            with ctx.branch(f"step {name}") as scope:
+                try:
+                    filled = fill(_template(step), lookup)
+                except ValueError as error:
+                    raise Stop("tool_failed", f"Step {name}: {error}", status="failed") from None
+                if isinstance(step, Call):
+                    outputs[name] = await call_or_fail(
+                        scope, ToolCall(name=step.tool, arguments=filled)
+                    )
+                    continue
+                with scope.subtask(as_text(filled), in_conversation=True, final=is_last) as asker:
+                    model = self._models.get(name)
+                    outputs[name] = (
+                        await think(asker, asker.history, use_tools=False, model=model)
+                    ).text
+        return as_text(outputs[name])
+
+    def _check(self, ctx: Context) -> None:
+        """Before the first step, so that a flow which cannot finish changes nothing."""
+        for name, step in self._steps.items():
+            if isinstance(step, Call) and step.tool not in ctx.tools:
+                raise ConfigurationError(
+                    f"step {name!r} calls {step.tool!r}, which the agent lacks"
+                )
+            try:
+                fill(
+                    _template(step),
+                    lambda used: (
+                        ctx.parameters[used[11:]] if used[:11] == "parameters." else LITERAL
+                    ),
+                )
+            except ValueError as error:
+                raise ConfigurationError(
+                    f"step {name!r}: {error}; give it in parameters="
+                ) from None
+
+
+async def call_or_fail(ctx: Context, call: ToolCall) -> Any:
+    """A call's value, where the work cannot go on without it. A held write gives its old one."""
+    seen = await ctx.ask(Act(call=call))
+    if seen.status == "held" and seen.earlier and not seen.earlier.is_error:
+        return seen.earlier.value
+    if seen.is_error:
+        reason: Any = "refused" if seen.status in ("denied", "refused") else "tool_failed"
+        raise Stop(reason, f"{call.name} did not succeed: {seen.content}", status="failed")
+    return seen.value

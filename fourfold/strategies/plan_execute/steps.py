@@ -1,0 +1,99 @@
+"""Running a plan's steps, each the moment that its dependencies are done."""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import partial
+
+from fourfold.history import ToolCall
+from fourfold.messages import Act, Observation, PlanStep, StepChanged, StepStatus, Work
+from fourfold.plans import order
+from fourfold.runtime.context import Context
+from fourfold.runtime.halts import Stop
+from fourfold.strategies.plan_execute.board import Board
+from fourfold.strategies.react import ReAct
+from fourfold.templates import as_text, fill, fill_text
+from fourfold.values import shorten
+
+_GAVE_UP = "FAILED:"
+
+
+async def execute(
+    ctx: Context, board: Board, steps: list[PlanStep], revision: int, at_most: int, turns: int
+) -> list[str]:
+    """Run up to `at_most` steps, and start none after a failure. Returns the failures."""
+    by_id = {step.step_id: step for step in steps}
+    graph, ready = order(steps, board.finished), deque[str]()
+    failures: list[str] = []
+    changes = await ctx.changes_so_far() if revision else ""
+
+    async def run(step: PlanStep, at: Context) -> Observation:
+        changed = partial(StepChanged, revision=revision, step_id=step.step_id)
+        with at.branch(f"step {step.step_id}") as scope:
+            await scope.publish(changed(status="running"))
+            seen = await _outcome(scope, board, step, changes, turns)
+            status: StepStatus = "failed" if seen.is_error else "done"
+            status = "held" if seen.status == "held" else status
+            await scope.publish(changed(status=status, output=shorten(seen.content, 500)))
+            return seen
+
+    async with ctx.concurrently() as group:
+        while True:
+            ready += graph.get_ready()
+            while ready and at_most and not failures and len(group) < ctx.limits.concurrency:
+                name = ready.popleft()
+                group.start(name, partial(run, by_id[name]))
+                at_most, board.started = at_most - 1, board.started + 1
+            if not group:
+                break
+            name, seen = await group.next()
+            board.outcomes[name] = seen
+            if seen.is_error:
+                failures.append(f"Step {name} did not succeed: {shorten(seen.content, 4000)}")
+            else:
+                graph.done(name)
+    board.close(steps)
+    return failures
+
+
+async def _outcome(
+    ctx: Context, board: Board, step: PlanStep, changes: str, turns: int
+) -> Observation:
+    call = ToolCall(name=step.action)
+    try:
+        params = fill(step.params, board.lookup)
+        action = fill_text(step.action, board.lookup)
+    except ValueError as error:
+        return Observation(call=call, status="failed", text=str(error))
+    try:
+        if step.action in ctx.tools:
+            call = ToolCall(name=step.action, arguments=params, id=step.step_id)
+            return await ctx.ask(Act(call=call, again=board.was_held(call)))
+        results, media = board.results(step.dependencies)
+        parts = (
+            f"The overall task, of which you do one step only: {ctx.task}",
+            results and f"Results of earlier steps:\n{results}",
+            changes,
+            f"Your step: {action}\n{as_text(params) if params else ''}".strip(),
+            f"Reply with its result. If it cannot be done, begin your reply with {_GAVE_UP}",
+        )
+        with ctx.subtask("\n\n".join(filter(None, parts)), media=media) as worker:
+            return await _instructed(worker, call, turns)
+    except Stop as stop:
+        if stop.final or (stop.reason == "guard" and step.action in ctx.tools):
+            raise
+        return Observation(call=call, status="failed", text=stop.detail)
+
+
+async def _instructed(ctx: Context, call: ToolCall, turns: int) -> Observation:
+    checks: dict[str, Observation] = {}
+
+    def watch(observations: list[Observation]) -> None:
+        checks.update({seen.call.name: seen for seen in observations if seen.verification})
+
+    text = await ReAct(max_turns=turns)(ctx, Work, watch)
+    notes = [note for seen in checks.values() if seen.is_error for note in seen.notes]
+    failed = text.lstrip().startswith(_GAVE_UP) or any(seen.is_error for seen in checks.values())
+    return Observation(
+        call=call, text=text, status="failed" if failed else "ok", notes=tuple(notes)
+    )
