@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any, Generic, Self, TypedDict, Unpack
@@ -28,6 +28,7 @@ from fourfold.runtime.host import Host, checked_id
 from fourfold.runtime.journal import read_events
 from fourfold.runtime.kit import DEFAULT_RULES, DRAIN_SECONDS, Kit, Strategy
 from fourfold.runtime.output import OutputType
+from fourfold.runtime.replay import replay
 from fourfold.runtime.run import Stream, attend
 from fourfold.runtime.store import Decision, Store
 from fourfold.stores import resolve_store
@@ -183,7 +184,7 @@ class Agent(Generic[Output, Deps]):
 
     async def events(
         self, run_id: str, *, after: int = 0, owner: str | None = None
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncGenerator[Event]:
         """A run's events numbered above `after`, for as long as any process works on it."""
         key = self._host.key(run_id, owner)
         async with self.store, aclosing(self._host.follow(key, max(0, after))) as events:
@@ -199,6 +200,14 @@ class Agent(Generic[Output, Deps]):
             events = await read_events(self.store, key)
         end = events[-1] if events else None
         return self._host.result(events, end) if isinstance(end, RunEnded) else None
+
+    async def replay(
+        self, run_id: str, *, deps: Deps | None = None, owner: str | None = None
+    ) -> None:
+        """Run this agent's code against a stored run, with no model, no tools and no writes.
+        Raises `ReplayError` at the first point where it differs."""
+        async with self.store:
+            await replay(self._host, self._host.key(run_id, owner), deps)
 
     async def cancel(self, run_id: str, *, owner: str | None = None) -> Result[Output]:
         """End a running or waiting run, whichever process has it."""

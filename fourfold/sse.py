@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from contextlib import AbstractAsyncContextManager, aclosing
 from typing import TYPE_CHECKING
 
 from fourfold.errors import FourfoldError, require
@@ -14,11 +14,12 @@ from fourfold.telemetry.logs import log
 if TYPE_CHECKING:
     from starlette.responses import Response
 
-Events = AbstractAsyncContextManager[AsyncIterable[Event]]
+Events = AbstractAsyncContextManager[AsyncIterable[Event]] | AsyncGenerator[Event]
 
 
 def sse_response(run: Events) -> Response:
-    """Send `agent.stream(...)`. When the client disconnects, the run is cancelled."""
+    """Send `agent.stream(...)`. When the client disconnects, the run is cancelled. Or send
+    `agent.events(...)`, and the run goes on."""
     # The response closes its generator however the stream ends, and that leaves `run`.
     response: Response = require("sse_starlette", extra="server").EventSourceResponse(_frames(run))
     return response
@@ -27,7 +28,7 @@ def sse_response(run: Events) -> Response:
 async def _frames(run: Events) -> AsyncIterator[bytes]:
     last = None
     try:
-        async with run as events:
+        async with aclosing(run) if isinstance(run, AsyncGenerator) else run as events:
             async for last in events:
                 number = b"id: %d\n" % last.seq if last.seq else b""
                 name, data = last.wire_name.encode(), _for_client(last).to_json()

@@ -14,7 +14,18 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from fourfold.errors import ConfigurationError, ContextOverflowError, ReplayError
-from fourfold.messages import Act, Event, Halted, Noted, Observation, Request, Think, Thought
+from fourfold.messages import (
+    Act,
+    Event,
+    Halted,
+    MakePlan,
+    Noted,
+    Observation,
+    PlanDraft,
+    Request,
+    Think,
+    Thought,
+)
 from fourfold.models.base import Model, ModelRequest, Reply, Usage
 from fourfold.result import describe_call
 from fourfold.runtime.audience import Silence
@@ -86,21 +97,17 @@ async def remember(
 def _recorded(ctx: Context, digest: str, wanted: Request[Any] | type[Event]) -> Event | None:
     run = ctx.run
     event = run.recorded.pop(ctx.path, None)
-    if event is None and run.mode == "abandon":
-        raise Abandoned
     if event.meta.digest == digest if event else run.mode == "live":
         return event
     now = describe_call(wanted.call) if isinstance(wanted, Act) else wanted.wire_name
-    where = " > ".join((f"run {ctx.run_id}", *ctx.labels))
     if event is None:
-        raise ReplayError(f"{where} differs at {ctx.path}: the journal has no reply to {now}")
+        raise Abandoned(f"the code now asks {now} at {ctx.path}, where the journal has nothing")
     before = describe_call(event.call) if isinstance(event, Observation) else event.wire_name
-    if isinstance(event, Thought) and isinstance(wanted, Think):
-        now, before = "with other instructions, tools or messages", "a thought for the old ones"
-    raise ReplayError(
-        f"{where} differs at event {event.seq}: the code now asks {now}, "
-        f"where the journal has {before}"
-    )
+    difference = f"the code now asks {now}, where the journal has {before}"
+    if isinstance(wanted, Think | MakePlan) and isinstance(event, Thought | PlanDraft):
+        difference = "the model would now be shown other instructions, tools or messages"
+    where = " > ".join((f"run {ctx.run_id}", *ctx.labels))
+    raise ReplayError(f"{where} differs at event {event.seq}: {difference}")
 
 
 async def _traced(ctx: Context, route: Route, request: Request[Any]) -> Any:

@@ -19,6 +19,7 @@ _SHARES = (1, 1 / 2, 1 / 4, 1 / 16)
 
 async def compact(ctx: Context, history: History, *, required: bool) -> bool:
     """Make the history strictly smaller, or leave it as it is and return False."""
+    ctx.run.crowded |= ctx.run.conversation_size > history.size / 4
     rest = [message for message in history if not any(message is pin for pin in ctx.pinned)]
     whole = len(transcript(rest))
     for share in _SHARES if rest else ():

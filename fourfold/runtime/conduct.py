@@ -22,14 +22,16 @@ from fourfold.history import (
 from fourfold.messages import Briefing, RunStarted, Think
 from fourfold.result import work_so_far
 from fourfold.runtime import boundary
+from fourfold.runtime.compaction import compact
 from fourfold.runtime.context import Context
 from fourfold.runtime.conversation import Turn, extend
-from fourfold.runtime.halts import Stop
+from fourfold.runtime.halts import Abandoned, Stop
 from fourfold.runtime.kit import Kit
-from fourfold.runtime.store import Release, State
+from fourfold.runtime.store import Release, RunKey, State, Store
 from fourfold.runtime.turns import hold_to_check
 from fourfold.templates import as_text
-from fourfold.tools import ToolError
+from fourfold.tools import Tool, ToolError, Toolset
+from fourfold.tools.toolbox import Toolbox
 from fourfold.values import encodable
 
 
@@ -40,6 +42,17 @@ class Opening:
     briefing: Briefing
     base: str
     length: int
+
+
+async def earlier_turns(store: Store, key: RunKey, conversation: str | None) -> list[Turn]:
+    if conversation is None:
+        return []
+    turns = []
+    for stored in await store.turns(key.agent, key.owner, conversation, key.run_id):
+        turns.append(Turn.model_validate_json(stored))
+        if len(turns) % 100 == 0:
+            await asyncio.sleep(0)
+    return turns
 
 
 async def begin(ctx: Context, kit: Kit, start: RunStarted, turns: list[Turn]) -> Opening:
@@ -61,21 +74,41 @@ async def begin(ctx: Context, kit: Kit, start: RunStarted, turns: list[Turn]) ->
     system = briefing.system
     if ctx.run.mode == "replay":  # It is there to notice changes, where a resume outlasts them.
         system = system if briefing.source == kit.source else await kit.system_prompt(ctx.deps)
-    elif briefing.tools != specs.digest and (stored := await store.load_tools(briefing.tools)):
-        specs = ToolSpecs(TypeAdapter(list[ToolSpec]).validate_json(stored))
+        if any(isinstance(tools, Toolset) for tools in kit.declared):
+            ctx.tools = _with_stand_ins(kit.tools, await _stored_tools(store, briefing))
+            specs = ctx.tools.specs
+    elif briefing.tools != specs.digest:
+        specs = ToolSpecs(await _stored_tools(store, briefing))
     ctx.history = History(system=system, tools=specs)
     for index, turn in enumerate(turns, 1):
         extend(ctx.history, turn)
         if index % 100 == 0:
             await asyncio.sleep(0)
     opening = Opening(briefing, ctx.history.digest, len(ctx.history))
+    if turns:
+        ctx.run.crowded = turns[-1].crowded
+        ctx.run.conversation_size = ctx.history.size - len(system) - specs.size
     ctx.pose(UserMessage(text=start.task, media=start.media), start.history)
     return opening
+
+
+async def _stored_tools(store: Store, briefing: Briefing) -> list[ToolSpec]:
+    return TypeAdapter(list[ToolSpec]).validate_json(await store.load_tools(briefing.tools) or "[]")
+
+
+def _with_stand_ins(tools: Toolbox, stored: list[ToolSpec]) -> Toolbox:
+    """Offline there is no server to list its tools, so they are taken as the run saw them."""
+    absent = [spec for spec in stored if tools.real_name(spec.name) not in tools]
+    stand_ins = [Tool(**spec.model_dump(), fn=lambda **_: None, effect="read") for spec in absent]
+    return Toolbox([*tools.values(), *stand_ins])
 
 
 async def solve(ctx: Context) -> str:
     """Run the strategy, and hold its answer to the output type and the user's check."""
     strategy = ctx.kit.strategy
+    if ctx.run.crowded and not ctx.agent:
+        await compact(ctx, ctx.history, required=False)
+        ctx.run.crowded = False
     answer = await strategy(ctx)
     if answer is None:
         raise ConfigurationError(f"the strategy {ctx.kit.strategy_name} returned no answer")
@@ -105,7 +138,7 @@ async def partial_answer(ctx: Context, stop: Stop) -> str:
         )
         try:
             thought = await closing.ask(Think(history=ctx.history.fork(prompt), use_tools=False))
-        except (ReplayError, StoreError):
+        except (Abandoned, ReplayError, StoreError):
             raise
         except Exception as error:  # The report below is still worth having.
             ctx.run.log(logging.WARNING, "closing.failed", error=type(error).__name__)
@@ -132,7 +165,13 @@ def seal(ctx: Context, opening: Opening, state: State, output: str) -> Release:
         added[-1] = said
     base = History(system=history.system, tools=history.tools).digest if resets else opening.base
     briefing = opening.briefing
-    turn = Turn(system=briefing.system, source=briefing.source, base=base, messages=tuple(added))
+    turn = Turn(
+        system=briefing.system,
+        source=briefing.source,
+        base=base,
+        messages=tuple(added),
+        crowded=ctx.run.crowded and not resets,
+    )
     return Release(state, turn.model_dump_json().encode(), resets)
 
 

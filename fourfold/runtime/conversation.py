@@ -26,6 +26,8 @@ class Turn(Frozen):
     base: str
     """The digest of all that the model saw before these messages."""
     messages: tuple[ChatMessage, ...]
+    crowded: bool = False
+    """The strategy compacted only its own copy of the history, so the next turn does the rest."""
 
 
 def extend(history: History, turn: Turn) -> None:

@@ -14,9 +14,8 @@ from fourfold.models.base import Usage
 from fourfold.result import Result, pending_approvals
 from fourfold.runtime import lease
 from fourfold.runtime.audience import Audience, Feed
-from fourfold.runtime.conduct import begin
+from fourfold.runtime.conduct import begin, earlier_turns
 from fourfold.runtime.context import Context
-from fourfold.runtime.conversation import Turn
 from fourfold.runtime.ending import Ending, until_it_ends
 from fourfold.runtime.execution import Execution
 from fourfold.runtime.halts import Abandoned
@@ -217,10 +216,8 @@ class Driver:
         self.admitted.set()
         return self.journal
 
-    async def _earlier_turns(self, conversation: str | None) -> list[Turn]:
-        """Wait for the conversation's earlier runs to end, and read what they said."""
-        if conversation is None:
-            return []
+    async def _queue(self, conversation: str) -> None:
+        """Wait for the conversation's earlier runs to end, and close those that nobody holds."""
         host, (agent, owner, run_id) = self._host, self.key
         while True:
             newest_first = await host.store.runs(
@@ -243,8 +240,6 @@ class Driver:
                 await asyncio.wait([closing := Driver(host, ahead[0].key, abandon=True).task])
                 if isinstance(closing.exception(), StoreError):
                     closing.result()
-        stored = await host.store.turns(agent, owner, conversation, run_id)
-        return [Turn.model_validate_json(turn) for turn in stored]
 
     async def _work(self, journal: Journal, start: RunStarted) -> Result[Any]:
         host, kit = self._host, self._host.kit
@@ -261,7 +256,9 @@ class Driver:
             try:
                 try:
                     await ctx.record(RunEntered(trace=traceparent() if tracing else ""))
-                    turns = await self._earlier_turns(start.conversation)
+                    if start.conversation:
+                        await self._queue(start.conversation)
+                    turns = await earlier_turns(host.store, self.key, start.conversation)
                     ending.opening = await begin(ctx, kit, start, turns)
                     await until_it_ends(ctx, ending)
                 finally:

@@ -46,6 +46,9 @@ class Execution:
         self.seconds = 0.0
         """How long earlier processes worked on the run."""
         self.trace = ""
+        self.conversation_size = 0
+        self.crowded = False
+        """The earlier turns take up enough of the context window to be worth compacting."""
         self.threads: list[Future[None]] = []
         """Threads of calls that change something, and that were given up on."""
         self._rebuild(journal.events)

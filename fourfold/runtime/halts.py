@@ -32,7 +32,7 @@ class Waiting(Halt):
 
 
 class Abandoned(Halt):
-    """A run that is replayed only to be closed has reached the end of its journal."""
+    """A run that is only replayed, to close it or to test the code, has left its journal."""
 
 
 class Refused(Halt):
