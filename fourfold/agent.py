@@ -36,7 +36,7 @@ from fourfold.strategies import resolve_strategy
 from fourfold.telemetry import Telemetry
 from fourfold.tools import Tool, Toolset, tool
 from fourfold.tools.callback import Deps
-from fourfold.values import encodable
+from fourfold.values import MAX_NESTING, encodable, nesting
 
 Task = str | Sequence[str | Media]
 MAX_TASK_CHARS = 16_000_000
@@ -293,6 +293,8 @@ class Agent(Generic[Output, Deps]):
             )
         conversation = options.get("conversation")
         history, parameters = options.get("history"), options.get("parameters")
+        if parameters and nesting(dict(parameters)) > MAX_NESTING:
+            raise ConfigurationError(f"parameters may be nested {MAX_NESTING} deep at most")
         return RunStarted(
             task=encodable(text),
             media=media,

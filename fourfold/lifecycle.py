@@ -27,8 +27,14 @@ class Resource:
             return self
         self._users += 1
         try:
-            while self._change or not self._ready:
-                await asyncio.shield(self._changing())
+            while not self._ready:
+                if self._change is None or self._change.done():
+                    self._change = asyncio.create_task(self._open(), name="open")
+                change = self._change
+                await asyncio.wait([change])
+                # What another user called off, or failed to close, is no reason not to open.
+                if not change.cancelled() and change.get_name() == "open":
+                    change.result()
         except BaseException:
             await self.__aexit__()
             raise
@@ -38,30 +44,22 @@ class Resource:
         if not self._users:
             return
         self._users -= 1
-        if self._change and not self._users:
-            if not self._ready:
-                self._change.cancel()
-            await settle([self._change])
-        if self._ready and not self._users:
-            closing = self._changing()
+        if self._users:
+            return
+        if self._ready:
+            self._ready = False
+            closing = self._change = asyncio.create_task(self.close(), name="close")
             await settle([closing])
             closing.result()
+        elif self._change and not self._change.done():
+            await settle([self._change], grace=0 if self._change.get_name() == "open" else None)
 
-    def _changing(self) -> asyncio.Task[None]:
-        if self._change is None:
-            self._change = asyncio.create_task(self._toggle())
-            self._change.add_done_callback(lambda _: setattr(self, "_change", None))
-        return self._change
-
-    async def _toggle(self) -> None:
-        if not self._ready:
-            await self.open()
+    async def _open(self) -> None:
+        await self.open()
+        if self._users:
             self._ready = True
-            return
-        try:
+        else:  # It finished although it was called off.
             await self.close()
-        finally:
-            self._ready = False
 
 
 async def settle(tasks: Collection[asyncio.Future[Any]], *, grace: float | None = None) -> None:

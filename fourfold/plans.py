@@ -13,10 +13,9 @@ from fourfold.messages import PlanStep
 from fourfold.templates import placeholders
 from fourfold.tools import Tool
 from fourfold.tools.toolbox import Toolbox
-from fourfold.values import encodable, explain, json_in, nesting, shorten
+from fourfold.values import MAX_NESTING, encodable, explain, json_in, nesting, shorten
 
 MAX_STEPS = 10_000
-MAX_NESTING = 50
 _ID = r"[\w-]{1,64}"
 _OUTPUT = re.compile(rf"steps\.({_ID})\.output((?:[.\[].*)?)")
 _EARLIER_RESULTS = 20

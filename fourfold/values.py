@@ -12,6 +12,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_jsonable_python
 
 Json = dict[str, Any]
+MAX_NESTING = 50
+"""Of JSON from outside. The journal could store, but not read back, what is far deeper."""
 
 _decode_at = json.JSONDecoder().raw_decode
 _MAX_FALSE_STARTS = 1000

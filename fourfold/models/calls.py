@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from fourfold.history import History, ToolCall
 from fourfold.models.base import ModelRequest, Stop
-from fourfold.values import shorten
+from fourfold.values import MAX_NESTING, nesting, shorten
 
 RawCall = tuple[Any, Any, Any]
 """The id, name and arguments (JSON text, or a parsed value) that a model gave."""
@@ -49,6 +49,8 @@ def accept_calls(
                 return (), "invalid", _malformed(name, f"are not valid JSON ({error})")
         if not isinstance(arguments, dict | None):
             return (), "invalid", _malformed(name, "are not a JSON object")
+        if nesting(arguments) > MAX_NESTING:
+            return (), "invalid", _malformed(name, f"are nested more than {MAX_NESTING} deep")
         call_id = unique_id(call_id, request.history, calls)
         calls.append(ToolCall(name=name, arguments=arguments or {}, id=call_id))
     return tuple(calls), "tool_calls", ""

@@ -177,3 +177,13 @@ async def test_a_bad_task_is_refused(task):
 async def test_a_misspelt_option_is_refused():
     with pytest.raises(TypeError, match="conversaton"):
         await Agent(ScriptedModel()).run("go", conversaton="c")
+
+
+async def test_arguments_too_deep_to_read_back_never_enter_the_journal():
+    deep = []
+    for _ in range(190):
+        deep = [deep]
+    async with ScriptedServer(call("calculator", expression=deep), "Sorry") as server:
+        result = await Agent(server.chat(), tools=[calculator]).run("go")
+    assert [step.thought for step in result.steps] == ["Sorry"]
+    assert "nested more than 50" in str(server.requests[-1])
