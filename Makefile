@@ -12,13 +12,17 @@ override TASK := $(value TASK)
 export TASK
 MAKEOVERRIDES :=
 
-.PHONY: demo test lint setup constraints
+.PHONY: demo test drill lint setup constraints
 
 demo: $(VENV)/.demo
 	@printf %s "$$TASK" | $(BIN)/fourfold run -
 
 test: setup
 	$(BIN)/python -m pytest
+
+# Kills runs at 200 random points and resumes them, on SQLite and on a temporary PostgreSQL.
+drill: setup
+	.ci/with-postgres $(BIN)/python tests/drill.py 200
 
 lint: setup
 	$(BIN)/ruff check .

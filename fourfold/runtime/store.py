@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from fourfold.errors import ConfigurationError, LeaseLostError
 from fourfold.lifecycle import Resource
 
 State = Literal["running", "waiting", "completed", "stopped", "failed", "cancelled", "error"]
@@ -51,8 +52,18 @@ class Decision(NamedTuple):
     reason: str = ""
 
 
+def lease_lost(key: RunKey) -> LeaseLostError:
+    return LeaseLostError(f"run {key.run_id!r} was taken over or deleted")
+
+
+def check_page(limit: int | None, offset: int) -> None:
+    if not (0 <= (limit or 0) < 2**31 and 0 <= offset < 2**31):
+        raise ConfigurationError(f"limit and offset are between 0 and {2**31 - 1}")
+
+
 class Store(Resource, ABC):
-    """Each method is atomic, is durable when it returns, and raises `StoreError` when it fails."""
+    """Each method is atomic, is durable when it returns, and raises `StoreError` when it fails.
+    A call that failed or was cancelled happened either whole or not at all."""
 
     immediate: bool = False
     """No method ever suspends and no other process is served, so no lease needs renewing."""
@@ -81,8 +92,9 @@ class Store(Resource, ABC):
         release: Release | None = None,
     ) -> bool:
         """Add entries, numbered from `seq`, and renew the lease; raise `LeaseLostError` unless
-        the run is at `epoch`. A release also raises the epoch, and clears the holder, the lease
-        and any request to cancel. Returns whether someone has asked to cancel."""
+        the run is at `epoch` and the entries follow its last. A release also raises the epoch,
+        and clears the holder, the lease and any request to cancel. Returns whether a request to
+        cancel stands."""
 
     @abstractmethod
     async def read(self, key: RunKey, after: int = 0, limit: int | None = None) -> list[bytes]:
@@ -141,7 +153,8 @@ class Store(Resource, ABC):
     @abstractmethod
     async def prune(self, before: float) -> int:
         """Remove the runs last updated before a Unix time. Unfinished runs stay, and so does every
-        run of a conversation that has an unfinished or newer one. Returns how many went."""
+        run of a conversation that has an unfinished or newer one. Returns how many went. It need be
+        atomic only for each run or conversation."""
 
     @abstractmethod
     async def save_tools(self, digest: str, specs: bytes) -> None:

@@ -7,8 +7,18 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from fourfold.errors import LeaseLostError, StoreError
-from fourfold.runtime.store import UNFINISHED, Decision, Release, RunKey, RunRecord, State, Store
+from fourfold.errors import StoreError
+from fourfold.runtime.store import (
+    UNFINISHED,
+    Decision,
+    Release,
+    RunKey,
+    RunRecord,
+    State,
+    Store,
+    check_page,
+    lease_lost,
+)
 
 
 @dataclass(slots=True)
@@ -73,8 +83,8 @@ class MemoryStore(Store):
         release: Release | None = None,
     ) -> bool:
         run = self._runs.get(key)
-        if run is None or run.record.epoch != epoch:
-            raise LeaseLostError(f"run {key.run_id!r} was taken over or deleted")
+        if run is None or run.record.epoch != epoch or (entries and seq != len(run.entries) + 1):
+            raise lease_lost(key)
         run.entries += entries
         if release is None:
             if not entries:  # Within one process a holder is known without a lease.
@@ -95,7 +105,8 @@ class MemoryStore(Store):
 
     async def read(self, key: RunKey, after: int = 0, limit: int | None = None) -> list[bytes]:
         run = self._runs.get(key)
-        return run.entries[after : None if limit is None else after + limit] if run else []
+        last = None if limit is None else max(0, after + limit)
+        return run.entries[max(0, after) : last] if run else []
 
     async def request_cancel(self, key: RunKey) -> None:
         if (run := self._runs.get(key)) and run.record.state == "running":
@@ -133,6 +144,7 @@ class MemoryStore(Store):
         limit: int | None = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
+        check_page(limit, offset)
         among = self._runs
         if agent is not None and owner is not None and conversation is not None:
             among = self._conversations.get((agent, owner, conversation), {})
@@ -153,6 +165,7 @@ class MemoryStore(Store):
         limit: int = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
+        check_page(limit, offset)
         latest = {next(reversed(runs)) for runs in self._conversations.values()}
         found = (r for r in _newest(self._runs.values(), agent, owner) if r.key in latest)
         return list(islice(found, offset, offset + limit))
@@ -186,7 +199,7 @@ class MemoryStore(Store):
         return sum([await self.delete(key) for key in old])
 
     async def save_tools(self, digest: str, specs: bytes) -> None:
-        self._tools[digest] = specs
+        self._tools.setdefault(digest, specs)
 
     async def load_tools(self, digest: str) -> bytes | None:
         return self._tools.get(digest)

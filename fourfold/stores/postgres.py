@@ -1,0 +1,120 @@
+"""Runs in PostgreSQL, which processes on any number of machines may share."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from fourfold.errors import ConfigurationError, require
+from fourfold.stores import schema
+from fourfold.stores.schema import SPAN, Dialect
+from fourfold.stores.sql import SqlStore
+from fourfold.stores.statements import Each, Operation, Rows, Steps, T, query
+
+SCHEMES = ("postgresql://", "postgres://")
+_HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{1,5})?"
+_OPTION = r"[\w.]+=[^@#&]*"
+# Strict, because the driver would quote pieces of a misplaced password in its errors.
+_URL = re.compile(
+    rf"postgres(?:ql)?://(?:[^@/?#\[\]]*@)?(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?#]*)?)"
+    rf"(?:\?{_OPTION}(?:&{_OPTION})*)?"
+)
+
+
+class PostgresStore(SqlStore):
+    _dialect = Dialect(
+        serial="BIGINT GENERATED ALWAYS AS IDENTITY",
+        integer="BIGINT",
+        blob="BYTEA",
+        keyed="",
+        tables="SELECT tablename FROM pg_tables WHERE schemaname = ANY (current_schemas(FALSE))"
+        " AND starts_with(tablename, 'fourfold_')",
+        lock="SELECT pg_advisory_xact_lock(hashtextextended($1, 0))",
+        for_update=" FOR UPDATE",
+        using="",
+    )
+    _pool: Any
+
+    def __init__(self, url: str, *, connections: int = 10, timeout: float = 30) -> None:
+        """`timeout` is how many seconds a call may take, its wait for a connection included."""
+        if not (parts := _URL.fullmatch(url)):
+            raise ConfigurationError(
+                "a PostgreSQL URL reads postgresql://user:password@host:port/database?option=value,"
+                " with any of @ / ? # & [ ] in a name or password percent-encoded"
+            )
+        if connections < 1:
+            raise ConfigurationError("a store needs at least one connection")
+        super().__init__(f"postgresql://{parts['place']}", timeout)
+        self._driver = require("asyncpg", extra="postgres")
+        self._url = url
+        self._connections = connections
+        # A process that freezes in a transaction must not keep its locks.
+        self._begin = (
+            "BEGIN ISOLATION LEVEL READ COMMITTED;"
+            f" SET LOCAL idle_in_transaction_session_timeout = {min(timeout, 3600) * 1000:.0f}"
+        )
+
+    async def open(self) -> None:
+        self._pool = await self._driver.create_pool(
+            self._url, min_size=0, max_size=self._connections, reset=_leave_as_is
+        )
+        await super().open()
+
+    async def _connect(self) -> None:
+        check = partial(schema.missing_migrations, self._dialect, self._place)
+        if await self._perform(check, transaction=False):
+            migrate = partial(schema.migrate, self._dialect, self._place)
+            await self._perform(migrate, transaction=True)
+
+    async def close(self) -> None:
+        # No call is in flight, and a polite close would wait for a server that may be gone.
+        self._pool.terminate()
+        await asyncio.sleep(0)  # The loop closes the sockets on its next turn.
+
+    async def _perform(self, operation: Operation[T], *, transaction: bool) -> T:
+        async with asyncio.timeout(self._timeout), self._pool.acquire() as connection:
+            try:
+                if transaction:
+                    await connection.execute(self._begin)
+                result = await _drive(connection, operation())
+                if transaction:
+                    await connection.execute("COMMIT")
+            except BaseException:
+                with suppress(self._driver.InterfaceError):  # It is lost already.
+                    connection.terminate()  # It rolls back, and unlike ROLLBACK it cannot hang.
+                raise
+            return result
+
+    async def _append(
+        self, update: str, arguments: Sequence[Any], seq: int, entries: Sequence[bytes]
+    ) -> Rows:
+        """As one statement it takes one round trip in place of four."""
+        last = len(arguments)
+        sql = (
+            f"WITH run AS ({update}), added AS (INSERT INTO fourfold_entries"
+            f" SELECT id * {SPAN} + ${last + 1} + n - 1, entry"
+            f" FROM run, unnest(${last + 2}::bytea[]) WITH ORDINALITY AS given (entry, n))"
+            " SELECT * FROM run"
+        )
+        return await self._run(query(sql, *arguments, seq, entries))
+
+
+async def _leave_as_is(connection: object) -> None:
+    """No call changes its session, so the pool's round trip to reset one is saved."""
+
+
+async def _drive(connection: Any, steps: Steps[T]) -> T:
+    rows: Any = None
+    while True:
+        try:
+            statement = steps.send(rows)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        if isinstance(statement, Each):
+            await connection.executemany(*statement)
+        else:
+            rows = await connection.fetch(statement[0], *statement[1])
