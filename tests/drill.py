@@ -1,0 +1,126 @@
+"""Kill a run's process at random points, and resume it. Usage: python drill.py KILLS
+
+Each life of a run is a fork of this process, and ends by SIGKILL or by itself. The world is a
+file, so it outlasts them.
+"""
+
+import asyncio
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from itertools import count, cycle, product
+from pathlib import Path
+
+from databases import database_url
+from scenarios import SCENARIOS, World, essence
+
+from fourfold import Event
+
+
+class Lines:
+    """A list that is a file."""
+
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def append(self, line):
+        with self.path.open("a") as file:
+            file.write(f"{line}\n")
+
+    def __iter__(self):
+        return iter(self.path.read_text().split("\n")[:-1])
+
+
+class LastingWorld(World):
+    def __init__(self, seed, folder):
+        super().__init__(seed)
+        self.written = Lines(folder / f"{seed}.written")
+
+    async def jitter(self):
+        await asyncio.sleep(self.rng.uniform(0, 0.01))
+
+
+def live(agent, run_id, acknowledged, seconds):
+    """Work on the run in a child process. Returns whether it had to be killed."""
+
+    async def work():
+        async with agent, agent.stream("Go", run_id=run_id) as run:
+            os.write(tell, b"!")
+            async for event in run:
+                if event.seq:
+                    acknowledged.append(event.to_json().decode())
+        if run.result.status == "waiting":
+            await agent.resume(run_id)
+
+    hear, tell = os.pipe()
+    if not (child := os.fork()):
+        try:
+            asyncio.run(work())
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    os.close(tell)
+    os.read(hear, 1)
+    os.close(hear)
+    time.sleep(seconds)
+    os.kill(child, signal.SIGKILL)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert code in (0, -signal.SIGKILL)
+    return bool(code)
+
+
+async def inspect(agent, run_id, world, acknowledged, totals):
+    """Check the journal, and answer what a person is asked. Returns the result, if it is final."""
+    async with agent.store as store:
+        if not await store.runs(run_id=run_id):
+            assert not list(acknowledged)
+            return None
+        stored = [event async for event in agent.events(run_id)]
+        for line in acknowledged:
+            event = Event.from_json(line.encode())
+            assert stored[event.seq - 1] == event, "an acknowledged entry was lost"
+        result = await agent.result(run_id)
+        for question in result.approvals if result else ():
+            totals["questions"] += 1
+            happened = question.arguments["key"] in world.written
+            await agent.settle(run_id, question.id, happened=happened)
+        return result if result and result.status != "waiting" else None
+
+
+def drill(kills, urls, folder):
+    rng, totals = random.Random(0), Counter()
+    cases = cycle(product(SCENARIOS, urls))
+    for number in count():
+        if totals["kills"] >= kills and number >= len(SCENARIOS) * len(urls):
+            return totals
+        (build, url), run_id = next(cases), f"run{number}"
+        calm = LastingWorld(f"calm{number}", folder)
+        started = time.perf_counter()
+        expected = asyncio.run(build(calm).run("Go"))
+        duration = time.perf_counter() - started + 0.03
+        world, acknowledged = LastingWorld(run_id, folder), Lines(folder / f"{run_id}.events")
+        agent = build(world).replace(store=url)
+        for life in count(1):
+            killed = live(agent, run_id, acknowledged, rng.uniform(0, duration * (1 + life // 4)))
+            if result := asyncio.run(inspect(agent, run_id, world, acknowledged, totals)):
+                break
+            totals["kills"] += killed
+        assert essence(result) == essence(expected), (build.__name__, url, result)
+        assert sorted(world.written) == sorted(calm.written), (build.__name__, url)
+        totals["runs"] += 1
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as name,
+        database_url("sqlite", Path(name)) as sqlite,
+        database_url("postgres", Path(name)) as postgres,
+    ):
+        print(dict(drill(int(sys.argv[1]), [sqlite, postgres], Path(name))))

@@ -1,0 +1,15 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+from databases import database_url
+
+
+def test_killed_runs_resume_to_the_same_answer_and_repeat_no_write(tmp_path):
+    with database_url("postgres", tmp_path):  # Skips where there is no server.
+        script = Path(__file__).parents[1] / "drill.py"
+        totals = ast.literal_eval(
+            subprocess.check_output([sys.executable, script, "20"], text=True)
+        )
+    assert totals["kills"] >= 20
