@@ -227,8 +227,9 @@ class SqlStore(Store):
         limit: int = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
+        # With = for >=, PostgreSQL expects almost no match and plans for the whole table.
         is_latest = (
-            "conversation IS NOT NULL AND id = (SELECT id FROM fourfold_runs"
+            "conversation IS NOT NULL AND id >= (SELECT id FROM fourfold_runs"
             f"{self._dialect.using.format('conversation')} WHERE conversation = run.conversation"
             " AND agent = run.agent AND owner = run.owner ORDER BY id DESC LIMIT 1)"
         )
