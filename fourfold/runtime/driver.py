@@ -139,16 +139,20 @@ class Driver:
                 holder=holder,
                 lease_until=now + store.lease_seconds,
             )
+            self._interruptible = False  # Or the store might have a run that nobody ends.
             if await store.create(record, start.to_json()):
                 self._fed = 1
                 journal = self._hold(record.epoch, [start])
                 journal.audience.tell(start)
                 return journal, start
         while True:
+            self._allow_interruption()
             record = await host.record(key)
             events = await read_events(store, key)
             stored = self._same_start(events)
             self.admitted.set()
+            if (await host.record(key)).epoch != record.epoch:
+                continue  # It changed hands while its journal was being read.
             if lease.is_held(record):
                 await self._join()
                 continue
@@ -156,7 +160,9 @@ class Driver:
                 if isinstance(end := events[-1], RunEnded):
                     self._catch_up(events)
                     return host.result(events, end)
-            elif await store.claim(key, record.epoch, holder, time.time() + store.lease_seconds):
+                raise StoreError(f"the journal of run {key.run_id!r} has lost its end")
+            self._interruptible = False
+            if await store.claim(key, record.epoch, holder, time.time() + store.lease_seconds):
                 events += await read_events(store, key, len(events))
                 if record.state not in UNFINISHED and await self._is_overtaken(record):
                     await store.append(key, record.epoch + 1, 0, [], 0, Release(record.state))
@@ -256,6 +262,7 @@ class Driver:
             try:
                 try:
                     await ctx.record(RunEntered(trace=traceparent() if tracing else ""))
+                    self._allow_interruption()
                     if start.conversation:
                         await self._queue(start.conversation)
                     turns = await earlier_turns(host.store, self.key, start.conversation)

@@ -213,3 +213,12 @@ async def test_replay_notices_new_instructions_and_opens_no_toolset():
     await agent.replay("r")
     with pytest.raises(ReplayError, match="event 4: the model would now be shown other"):
         await agent.replace(instructions="Be brief.").replay("r")
+
+
+@pytest.mark.parametrize("ticks", [1, 3, 6, 10])
+async def test_a_caller_that_leaves_at_once_leaves_no_run_running(store, ticks):
+    async with Till(store).agent() as agent:
+        async with agent.stream("go"):
+            for _ in range(ticks):
+                await asyncio.sleep(0)
+        assert not await agent.store.runs(states=["running"])
