@@ -3,16 +3,20 @@
 import asyncio
 import os
 import socket
+import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+_DATA = tempfile.TemporaryDirectory(prefix="fourfold-data-")
 
 
 def environment(server=None, **variables):
-    """This process's variables, without its keys and collectors, and with a server's instead."""
-    theirs = ("ANTHROPIC_", "OPENAI_", "OTEL_", "FORCE_COLOR", "NO_COLOR")
+    """This process's variables, without its keys and collectors, and with a server's instead.
+    The user's data folder is a temporary one."""
+    theirs = ("ANTHROPIC_", "OPENAI_", "OTEL_", "FOURFOLD_STORE", "FORCE_COLOR", "NO_COLOR")
     env = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+    env["XDG_DATA_HOME"] = _DATA.name
     if server:
         env |= {"ANTHROPIC_BASE_URL": server.url, "OPENAI_BASE_URL": f"{server.url}/v1"}
         env |= dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "scripted-key")

@@ -3,7 +3,10 @@
 import typer
 
 from fourfold.cli.options import grouped
+from fourfold.cli.resume import approve, resume
 from fourfold.cli.run import run
+from fourfold.cli.runs import delete, prune, runs
+from fourfold.cli.show import show
 
 app = typer.Typer(
     add_completion=False,
@@ -19,7 +22,7 @@ def fourfold() -> None:
     """Run agents from the terminal."""
 
 
-for command in (run,):
+for command in (run, runs, show, resume, approve, delete, prune):
     app.command()(grouped(command))
 
 

@@ -6,13 +6,16 @@ import importlib
 import os
 import sys
 import traceback
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from fourfold import Agent, ConfigurationError, Tool, tool
+from fourfold.cli.home import default_store
 from fourfold.cli.options import AgentOptions
 from fourfold.cli.terminal import notice
+from fourfold.stores import MemoryStore, Store
 from fourfold.tools import Toolset, calculator
 
 _MODEL_BY_KEY = {
@@ -22,18 +25,46 @@ _MODEL_BY_KEY = {
 }
 
 
-def build_agent(options: AgentOptions) -> Agent[Any, Any]:
-    base = _load_agent(options.agent) if options.agent is not None else None
+@dataclass(frozen=True)
+class Built:
+    agent: Agent[Any, Any]
+    deps: Any
+    options: AgentOptions
+    """With the model that was chosen, so that they build the same agent again."""
+    folder: Path
+    store_is_agents: bool
+
+
+def build(options: AgentOptions, store: Store | None = None) -> Built:
+    """`store` is where a run that is to go on was found."""
+    folder = Path.cwd()
     tools = [found for spec in options.tools or () for found in _load_tools(spec)]
-    settings = _given(
+    if options.agent is None and options.model is None:
+        options = replace(options, model=_default_model())
+    own = own_store(options.agent) if options.agent is not None and options.store is None else None
+    chosen = store or (options.store if options.store is not None else own or default_store())
+    agent = _agent(options, tools, chosen)
+    deps = None if options.deps is None else load(options.deps)
+    return Built(agent, deps, options, folder, store_is_agents=agent.store is own)
+
+
+def own_store(spec: str) -> Store | None:
+    """The database of the user's agent, if it has one."""
+    store = _load_agent(spec).store
+    return None if isinstance(store, MemoryStore) else store
+
+
+def _agent(
+    options: AgentOptions, tools: list[Tool | Toolset], store: Store | str
+) -> Agent[Any, Any]:
+    settings = given(
         model=options.model,
         strategy=options.strategy,
-        store=options.store,
+        store=store,
         instructions=options.instructions,
     )
-    if base is None:
-        base = Agent(settings.pop("model") if "model" in settings else _default_model())
-    limits = _given(
+    base = Agent(settings.pop("model")) if options.agent is None else _load_agent(options.agent)
+    limits = given(
         steps=options.max_steps,
         tokens=options.max_tokens,
         cost=options.max_cost,
@@ -46,10 +77,6 @@ def build_agent(options: AgentOptions) -> Agent[Any, Any]:
     elif wants_calculator and all(found.name != calculator.name for found in tools):
         tools.append(calculator)
     return base.replace(**settings, tools=tools, limits=replace(base.limits, **limits))
-
-
-def load_deps(options: AgentOptions) -> Any:
-    return None if options.deps is None else load(options.deps)
 
 
 def load(spec: str) -> Any:
@@ -96,5 +123,5 @@ def _default_model() -> str:
     return "local"
 
 
-def _given(**settings: Any) -> dict[str, Any]:
+def given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}

@@ -6,14 +6,28 @@ from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 
 def _text(metavar: str, help: str, *flags: str) -> Any:
     return Option(*flags, metavar=metavar, help=help)
 
 
-Store = Annotated[str | None, _text("URL", "Where runs are kept. Default: in memory.")]
+Run = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
+StoreUrl = Annotated[
+    str | None,
+    _text(
+        "URL",
+        "sqlite:///FILE, postgresql://... or memory. "
+        "Default: FOURFOLD_STORE, or else SQLite in your data folder.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Scope:
+    name: Annotated[str | None, _text("TEXT", "Only runs of the agent with this name.")] = None
+    owner: Annotated[str | None, _text("TEXT", "Only runs of this owner; '' is none.")] = None
 
 
 @dataclass(frozen=True)
@@ -31,7 +45,7 @@ class AgentOptions:
     strategy: Annotated[
         str | None, _text("S", "react (the default), plan-execute, reflexion, lats or auto.")
     ] = None
-    store: Store = None
+    store: StoreUrl = None
     agent: Annotated[
         str | None, _text("MODULE:NAME", "Your Agent. The other options override its settings.")
     ] = None

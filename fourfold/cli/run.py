@@ -10,9 +10,10 @@ from typer import Argument, Option
 
 from fourfold import ConfigurationError, Media
 from fourfold.agent import MAX_TASK_CHARS
-from fourfold.cli.build import build_agent, load_deps
+from fourfold.cli.build import build
 from fourfold.cli.options import AgentOptions, OutputOptions
 from fourfold.cli.terminal import reporting
+from fourfold.stores import RunKey
 
 _MEDIA_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"}
 
@@ -25,15 +26,28 @@ def run(
         list[Path] | None,
         Option(metavar="FILE", help="An image, a PDF or a text file. May be repeated."),
     ] = None,
+    conversation: Annotated[
+        str | None, Option(metavar="ID", help="Carry history from the runs with the same ID.")
+    ] = None,
+    run_id: Annotated[
+        str | None, Option(metavar="ID", help="An id that exists makes no second run.")
+    ] = None,
+    owner: Annotated[
+        str | None, Option(metavar="TEXT", help="Whose run and conversation it is.")
+    ] = None,
 ) -> None:
     """Give an agent a task, and show the run as it happens."""
-    from fourfold.cli.watch import watch
+    from fourfold.cli.watch import Watch
 
     with reporting(output) as terminal:
         text = _read_text(sys.stdin.buffer, "stdin") if task == "-" else task
         parts = [text, *map(_attachment, attach or ())]
-        agent = build_agent(options)
-        watch(agent, agent.stream(parts, deps=load_deps(options)), terminal)
+        built = build(options)
+        stream = built.agent.stream(
+            parts, deps=built.deps, conversation=conversation, run_id=run_id, owner=owner
+        )
+        key = RunKey(built.agent.name, owner or "", stream.run_id)
+        Watch(built, key, terminal).to_the_end(stream)
 
 
 def _attachment(path: Path) -> str | Media:

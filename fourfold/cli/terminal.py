@@ -29,9 +29,16 @@ def notice(line: str) -> None:
     print(plain(" ".join(line.split())), file=sys.stderr, flush=True)
 
 
+def suggest(commands: list[str], file: TextIO) -> None:
+    if commands:
+        lines = [plain(command).replace("\n", r"\n") for command in commands]
+        print("To go on:", *lines, sep="\n  ", file=file, flush=True)
+
+
 class Terminal:
     def __init__(self, options: OutputOptions) -> None:
         self.as_json = options.as_json
+        self.can_ask = not options.as_json and os.isatty(0) and os.isatty(2)
         self.stdout = _reserve_stdout() if options.as_json else sys.stdout
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
 

@@ -174,7 +174,8 @@ async def test_a_signal_cancels_the_run_and_hangs_up(cli, number):
         process.send_signal(number)
         done = await cli.finish(process)
         await server.hung_up.wait()
-    assert (done.code, done.err) == (130, "") and "status cancelled" in done.out
+    assert done.code == 130 and "status cancelled" in done.out
+    assert done.err == f"To go on:\n  fourfold resume {done.out.split()[-1]}\n"
 
 
 async def test_ctrl_c_leaves_a_stuck_thread_behind_and_reports_it(cli):
@@ -183,7 +184,8 @@ async def test_ctrl_c_leaves_a_stuck_thread_behind_and_reports_it(cli):
         await process.stderr.readuntil(b"inside\n")
         process.send_signal(signal.SIGINT)
         done = await cli.finish(process)
-    assert (done.code, done.json["status"], done.err) == (130, "cancelled", "")
+    assert (done.code, done.json["status"]) == (130, "cancelled")
+    assert done.err.splitlines() == ["To go on:", f"  {done.json['next'][0]}"]
 
 
 async def test_a_second_ctrl_c_ends_a_blocked_loop(cli):
