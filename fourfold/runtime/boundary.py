@@ -96,7 +96,8 @@ async def remember(
 
 def _recorded(ctx: Context, digest: str, wanted: Request[Any] | type[Event]) -> Event | None:
     run = ctx.run
-    event = run.recorded.pop(ctx.path, None)
+    index = run.recorded.pop(ctx.path, None)
+    event = None if index is None else run.journal.events.peek(index)
     if event.meta.digest == digest if event else run.mode == "live":
         return event
     now = describe_call(wanted.call) if isinstance(wanted, Act) else wanted.wire_name

@@ -20,7 +20,7 @@ from fourfold.runtime.ending import Ending, until_it_ends
 from fourfold.runtime.execution import Execution
 from fourfold.runtime.halts import Abandoned
 from fourfold.runtime.host import Host
-from fourfold.runtime.journal import Journal, read_events
+from fourfold.runtime.journal import EventLog, Journal, read_events
 from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord
 from fourfold.telemetry.spans import Tracing, traceparent
 from fourfold.values import shorten
@@ -142,13 +142,13 @@ class Driver:
             self._interruptible = False  # Or the store might have a run that nobody ends.
             if await store.create(record, start.to_json()):
                 self._fed = 1
-                journal = self._hold(record.epoch, [start])
+                journal = self._hold(record.epoch, EventLog([start]))
                 journal.audience.tell(start)
                 return journal, start
         while True:
             self._allow_interruption()
             record = await host.record(key)
-            events = await read_events(store, key)
+            events = EventLog(await store.read(key))
             stored = self._same_start(events)
             self.admitted.set()
             if (await host.record(key)).epoch != record.epoch:
@@ -163,7 +163,7 @@ class Driver:
                 raise StoreError(f"the journal of run {key.run_id!r} has lost its end")
             self._interruptible = False
             if await store.claim(key, record.epoch, holder, time.time() + store.lease_seconds):
-                events += await read_events(store, key, len(events))
+                events.extend(await store.read(key, len(events)))
                 if record.state not in UNFINISHED and await self._is_overtaken(record):
                     await store.append(key, record.epoch + 1, 0, [], 0, Release(record.state))
                     raise ConflictError(
@@ -171,7 +171,7 @@ class Driver:
                     )
                 return self._hold(record.epoch + 1, events), stored
 
-    def _same_start(self, events: list[Event]) -> RunStarted:
+    def _same_start(self, events: EventLog) -> RunStarted:
         stored, start = events[0] if events else None, self._start
         if not isinstance(stored, RunStarted):
             raise StoreError(f"the journal of run {self.key.run_id!r} has lost its beginning")
@@ -206,11 +206,11 @@ class Driver:
             self._feed.put(event)
             self._fed = event.seq or self._fed
 
-    def _catch_up(self, events: list[Event]) -> None:
+    def _catch_up(self, events: EventLog) -> None:
         for event in events[self._fed :] if self._feed else ():
             self._feed.put(event)  # type: ignore[union-attr]
 
-    def _hold(self, epoch: int, events: list[Event]) -> Journal:
+    def _hold(self, epoch: int, events: EventLog) -> Journal:
         host = self._host
         audience = Audience(host.kit.bus)
         if self._feed:
@@ -252,6 +252,7 @@ class Driver:
         tracing = Tracing.start(host.telemetry, self.key.run_id)
         mode: Any = "abandon" if self._abandon else "live"
         run = Execution(journal, host.limits, host.guard, tracing, mode)
+        await run.rebuild()
         ctx: Context = Context(run, self._deps, start.conversation, start.parameters)
         span = tracing and tracing.agent(
             kit.name, kit.strategy_name, start.task, start.conversation, run.trace

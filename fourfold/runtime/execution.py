@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Literal
 
@@ -36,8 +35,8 @@ class Execution:
         self.ledger = Ledger(f"{journal.key!r}{journal.events[0].meta.at}")
         self.turnstile = Turnstile(limits.concurrency)
         self.voice = Voice(journal.audience, journal.key.run_id)
-        self.recorded: dict[str, Event] = {}
-        """By path: what earlier processes recorded, and this one has not yet replayed."""
+        self.recorded: dict[str, int] = {}
+        """By path: where the journal has a reply that this process has not yet replayed."""
         self.asked: set[str] = set()
         """The approvals that they asked for."""
         self.turn = 0
@@ -51,12 +50,14 @@ class Execution:
         """The earlier turns take up enough of the context window to be worth compacting."""
         self.threads: list[Future[None]] = []
         """Threads of calls that change something, and that were given up on."""
-        self._rebuild(journal.events)
 
-    def _rebuild(self, events: Sequence[Event]) -> None:
+    async def rebuild(self) -> None:
         writes: dict[str, str] = {}
         clock = 0.0
-        for event in events:
+        for index in range(1, len(self.journal.events)):
+            if index % 200 == 0:
+                await asyncio.sleep(0)
+            event = self.journal.events.peek(index)
             meta = event.meta
             if isinstance(event, RunEntered):
                 self.trace = event.trace or self.trace
@@ -67,7 +68,7 @@ class Execution:
                 self.budget.usage += meta.usage
                 self.budget.requests += meta.usage.requests
             if meta.digest:
-                self.recorded[meta.path] = event
+                self.recorded[meta.path] = index
                 self.count_turn(event)
             if isinstance(event, Approval):
                 self.asked.add(event.id)

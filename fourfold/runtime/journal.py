@@ -22,11 +22,19 @@ class EventLog(Sequence[Event]):
     """A run's events. The frequent ones are kept as bytes until someone looks, which takes a
     fifth of the memory and leaves the garbage collector nothing to walk."""
 
-    def __init__(self, events: Iterable[Event]) -> None:
+    def __init__(self, events: Iterable[Event | bytes]) -> None:
         self._events: list[Event | bytes] = list(events)
 
     def add(self, event: Event, entry: bytes) -> None:
         self._events.append(entry if event.terse else event)
+
+    def extend(self, entries: Iterable[bytes]) -> None:
+        self._events += entries
+
+    def peek(self, index: int) -> Event:
+        """An event, without keeping it decoded."""
+        event = self._events[index]
+        return Event.from_json(event) if isinstance(event, bytes) else event
 
     def __len__(self) -> int:
         return len(self._events)
@@ -38,8 +46,7 @@ class EventLog(Sequence[Event]):
     def __getitem__(self, index: int | slice) -> Event | list[Event]:
         if isinstance(index, slice):
             return [self[position] for position in range(*index.indices(len(self)))]
-        if isinstance(event := self._events[index], bytes):
-            event = self._events[index] = Event.from_json(event)
+        event = self._events[index] = self.peek(index)
         return event
 
     def __eq__(self, other: object) -> bool:
@@ -55,13 +62,13 @@ class Journal:
         store: Store,
         key: RunKey,
         epoch: int,
-        events: list[Event],
+        events: EventLog,
         audience: Audience,
         cancel: Callable[[], object],
     ) -> None:
         self.store = store
         self.key = key
-        self.events = EventLog(events)
+        self.events = events
         self.stored = len(events)
         self.audience = audience
         self._epoch = epoch

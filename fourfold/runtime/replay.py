@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from fourfold.errors import ReplayError
-from fourfold.messages import Event, RunEnded, RunStarted
+from fourfold.messages import RunEnded, RunStarted
 from fourfold.runtime.audience import Audience
 from fourfold.runtime.conduct import begin, earlier_turns, partial_answer, solve
 from fourfold.runtime.context import Context
 from fourfold.runtime.execution import Execution
 from fourfold.runtime.halts import Abandoned, Stop
 from fourfold.runtime.host import Host
-from fourfold.runtime.journal import Journal, read_events
+from fourfold.runtime.journal import EventLog, Journal
 from fourfold.runtime.store import RunKey
 from fourfold.values import shorten
 
@@ -20,12 +20,13 @@ from fourfold.values import shorten
 async def replay(host: Host, key: RunKey, deps: Any) -> None:
     """Raise `ReplayError` at the first difference. Nothing is written."""
     record = await host.record(key)
-    events = await read_events(host.store, key)
+    events = EventLog(await host.store.read(key))
     start, end = events[0], events[-1]
     assert isinstance(start, RunStarted)
     journal = Journal(host.store, key, record.epoch, events, Audience(host.kit.bus), lambda: None)
     journal.stop()
     run = Execution(journal, host.limits, host.guard, None, "replay")
+    await run.rebuild()
     paths = set(run.recorded)
     ctx: Context = Context(run, deps, start.conversation, start.parameters)
     # A run that was cut short has no reply to its last requests, and that is no difference.
@@ -42,7 +43,8 @@ async def replay(host: Host, key: RunKey, deps: Any) -> None:
         if ending:
             raise ReplayError(f"run {key.run_id} differs: {beyond}") from None
         return
-    if skipped := _first_skipped(run.recorded, replayed=paths - run.recorded.keys()):
+    if index := _first_skipped(run.recorded, replayed=paths - run.recorded.keys()):
+        skipped = events[index]
         raise ReplayError(
             f"run {key.run_id} differs at event {skipped.seq}: the code now ends "
             f"without asking for this {skipped.wire_name}"
@@ -54,10 +56,10 @@ async def replay(host: Host, key: RunKey, deps: Any) -> None:
         )
 
 
-def _first_skipped(left: dict[str, Event], replayed: set[str]) -> Event | None:
+def _first_skipped(left: dict[str, int], replayed: set[str]) -> int | None:
     """What was asked inside a request that has been replayed whole was not skipped."""
-    for path, event in left.items():
+    for path, index in left.items():
         parts = path.split(".")
         if not any(".".join(parts[:length]) in replayed for length in range(1, len(parts))):
-            return event
+            return index
     return None
