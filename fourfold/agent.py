@@ -129,6 +129,11 @@ class Agent(Generic[Output, Deps]):
     def store(self) -> Store:
         return self._host.store
 
+    @property
+    def in_flight(self) -> int:
+        """How many runs this object is working on or waiting for."""
+        return len(self._host.drivers)
+
     def replace(self, **settings: Any) -> Agent[Output, Deps]:
         """An agent like this one, with some of the constructor's arguments changed."""
         return Agent(**self._settings | settings)

@@ -64,7 +64,7 @@ async def begin(ctx: Context, kit: Kit, start: RunStarted, turns: list[Turn]) ->
 
     async def brief() -> Briefing:
         if kit.saved != (store, specs):
-            await store.save_tools(specs.digest, to_json(specs.specs))
+            await store.swap("tools", specs.digest, None, to_json(specs.specs))
             kit.saved = (store, specs)
         unchanged = turns and turns[-1].source == kit.source
         system = turns[-1].system if unchanged else await kit.system_prompt(ctx.deps)
@@ -93,7 +93,8 @@ async def begin(ctx: Context, kit: Kit, start: RunStarted, turns: list[Turn]) ->
 
 
 async def _stored_tools(store: Store, briefing: Briefing) -> list[ToolSpec]:
-    return TypeAdapter(list[ToolSpec]).validate_json(await store.load_tools(briefing.tools) or "[]")
+    stored = await store.document("tools", briefing.tools)
+    return TypeAdapter(list[ToolSpec]).validate_json(stored or "[]")
 
 
 def _with_stand_ins(tools: Toolbox, stored: list[ToolSpec]) -> Toolbox:

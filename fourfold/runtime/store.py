@@ -157,8 +157,13 @@ class Store(Resource, ABC):
         atomic only for each run or conversation."""
 
     @abstractmethod
-    async def save_tools(self, digest: str, specs: bytes) -> None:
-        """Keep a list of tool definitions, once for all the runs that were shown it."""
+    async def swap(self, kind: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+        """Replace a document, if it is still `old`. None stands for its absence. Documents are
+        what runs share: the tool definitions that they were shown, and declared agents."""
 
     @abstractmethod
-    async def load_tools(self, digest: str) -> bytes | None: ...
+    async def documents(self, kind: str) -> dict[str, bytes]:
+        """By name."""
+
+    @abstractmethod
+    async def document(self, kind: str, name: str) -> bytes | None: ...

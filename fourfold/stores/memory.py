@@ -46,7 +46,7 @@ class MemoryStore(Store):
         self._conversations: dict[tuple[str, str, str], dict[RunKey, _Run]] = {}
         self._evictable: dict[RunKey, int] = {}
         self._evictable_bytes = 0
-        self._tools: dict[str, bytes] = {}
+        self._documents: dict[str, dict[str, bytes]] = {}
 
     async def create(self, record: RunRecord, first_entry: bytes) -> bool:
         key = record.key
@@ -198,11 +198,21 @@ class MemoryStore(Store):
         ]
         return sum([await self.delete(key) for key in old])
 
-    async def save_tools(self, digest: str, specs: bytes) -> None:
-        self._tools.setdefault(digest, specs)
+    async def swap(self, kind: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+        documents = self._documents.setdefault(kind, {})
+        if documents.get(name) != old:
+            return False
+        if new is None:
+            documents.pop(name, None)
+        else:
+            documents[name] = new
+        return True
 
-    async def load_tools(self, digest: str) -> bytes | None:
-        return self._tools.get(digest)
+    async def documents(self, kind: str) -> dict[str, bytes]:
+        return dict(self._documents.get(kind, {}))
+
+    async def document(self, kind: str, name: str) -> bytes | None:
+        return self._documents.get(kind, {}).get(name)
 
 
 def _hand_over(run: _Run, state: State, holder: str, lease_until: float) -> None:

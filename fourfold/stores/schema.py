@@ -51,7 +51,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE TABLE fourfold_decisions ("
         "run BIGINT NOT NULL REFERENCES fourfold_runs ON DELETE CASCADE, approval TEXT NOT NULL,"
         " yes BOOLEAN NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (run, approval)){keyed}",
-        "CREATE TABLE fourfold_tools (digest TEXT PRIMARY KEY, specs {blob} NOT NULL){keyed}",
+        "CREATE TABLE fourfold_documents (kind TEXT NOT NULL, name TEXT NOT NULL,"
+        " body {blob} NOT NULL, PRIMARY KEY (kind, name)){keyed}",
     ),
 ]
 

@@ -39,6 +39,7 @@ _RELEASE = (
     " turn = coalesce($9, turn), resets = coalesce($10, resets), epoch = epoch + 1,"
     f" holder = '', lease_until = 0, cancel = FALSE WHERE {_HELD}"
 )
+_DOCUMENT = "kind = $1 AND name = $2"
 _MAX_ROWS = 2**62
 
 
@@ -285,12 +286,25 @@ class SqlStore(Store):
                 await asyncio.sleep(min(time.monotonic() - began, 0.1))
         return total
 
-    async def save_tools(self, digest: str, specs: bytes) -> None:
-        sql = "INSERT INTO fourfold_tools VALUES ($1, $2) ON CONFLICT DO NOTHING"
-        await self._write(query(sql, digest, specs))
+    async def swap(self, kind: str, name: str, old: bytes | None, new: bytes | None) -> bool:
+        if old is None and new is None:
+            return await self.document(kind, name) is None
+        if old is None:
+            sql = "INSERT INTO fourfold_documents VALUES ($1, $2, $3) ON CONFLICT DO NOTHING"
+        elif new is None:
+            sql = f"DELETE FROM fourfold_documents WHERE {_DOCUMENT} AND body = $3"
+        else:
+            sql = f"UPDATE fourfold_documents SET body = $4 WHERE {_DOCUMENT} AND body = $3"
+        bodies = [body for body in (old, new) if body is not None]
+        return bool(await self._write(query(f"{sql} RETURNING name", kind, name, *bodies)))
 
-    async def load_tools(self, digest: str) -> bytes | None:
-        rows = await self._run(query("SELECT specs FROM fourfold_tools WHERE digest = $1", digest))
+    async def documents(self, kind: str) -> dict[str, bytes]:
+        sql = "SELECT name, body FROM fourfold_documents WHERE kind = $1"
+        return {row[0]: row[1] for row in await self._run(query(sql, kind))}
+
+    async def document(self, kind: str, name: str) -> bytes | None:
+        sql = f"SELECT body FROM fourfold_documents WHERE {_DOCUMENT}"
+        rows = await self._run(query(sql, kind, name))
         return rows[0][0] if rows else None
 
 

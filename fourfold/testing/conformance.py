@@ -309,7 +309,12 @@ async def pruning_spares_what_is_new_or_unfinished(store: Store) -> None:
 
 
 @_check
-async def tool_definitions_are_kept_by_digest(store: Store) -> None:
-    _same(await store.load_tools("digest"), None)
-    await asyncio.gather(*(store.save_tools("digest", b"[]") for _ in range(4)))
-    _same(await store.load_tools("digest"), b"[]")
+async def a_document_is_swapped_only_from_what_it_is(store: Store) -> None:
+    _same(await store.document("kind", "name"), None)
+    added = await asyncio.gather(*(store.swap("kind", "name", None, b"1") for _ in range(4)))
+    _same(sum(added), 1)
+    _same(await store.swap("kind", "name", b"0", b"2"), False)
+    _same(await store.swap("kind", "name", b"1", b"2"), True)
+    _same((await store.documents("kind"), await store.documents("other")), ({"name": b"2"}, {}))
+    _same(await store.swap("kind", "name", b"2", None), True)
+    _same(await store.document("kind", "name"), None)
