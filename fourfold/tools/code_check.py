@@ -29,6 +29,7 @@ _FENCED = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _DEFINITION = re.compile(r"^(def|async def|class|import|from) |^\w+ *(:.*)?= ", re.MULTILINE)
+_MAIN_GUARD = re.compile(r"""^if __name__ *== *["']__main__["'] *:""", re.MULTILINE)
 _UNSUPPORTED = re.compile(r"ModuleNotFoundError|ImportError|NotImplementedError|Monty")
 _SHOWN_FAILURES = 5
 
@@ -141,12 +142,10 @@ class _Suite:
         """Each failed test. Raises `CodeError` for a failure after which nothing more can run."""
         # Each piece is fed apart, so the answer's text cannot enclose or end the tests.
         original = _identities(session, self.builtins)
-        session.run("__name__ = 'answer'")
-        session.run(code, "answer")
+        session.run(_MAIN_GUARD.sub("if False:", code), "answer")  # As if it were imported.
         if self.entry_point and not _identities(session, [self.entry_point]):
             raise CodeError(f"The answer does not define {self.entry_point}.")
         _require_unchanged(session, original)
-        session.run("__name__ = '__main__'")
         session.run(self.source, "tests")
         original = _identities(session, self.defined) | original
         for call in self.calls:
@@ -177,11 +176,11 @@ def _require_known_modules(tree: ast.Module) -> None:
 
 
 def _identities(session: Session, names: list[str]) -> dict[str, object]:
-    """Which object each name is bound to, leaving out the unbound."""
+    """The repr of each name's value, leaving out the unbound."""
     found = {}
     for name in names:
         with suppress(CodeError):
-            found[name] = session.evaluate(f"id({name})")
+            found[name] = session.evaluate(f"f'{{{name}!r:.200}}'")  # `id` could be redefined.
     return found
 
 

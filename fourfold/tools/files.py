@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import stat
@@ -22,6 +23,7 @@ PAGE_CHARS = 30_000  # Under `Limits.result_chars`, so that a page is not paged 
 PAGE_ENTRIES = 500
 MAX_MATCHES = 100
 MAX_SEARCHED_LINE = 10_000
+MAX_PATTERN_SIZE = 2000
 SEARCH_SECONDS = 10
 _UNSEARCHED = ("node_modules", "__pycache__")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -169,11 +171,26 @@ class _Files:
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
     """pydantic's Rust engine takes time linear in the text, where `re` can take years."""
+    if _unrolled_size(pattern) > MAX_PATTERN_SIZE:  # Time is also linear in this.
+        raise ToolError("The pattern's {n} counts are too large. Use * or + instead.")
     try:
         schema = core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")
         return SchemaValidator(schema).isinstance_python
     except SchemaError as error:
         raise ToolError(f"The pattern cannot be used: {str(error).splitlines()[-1]}") from None
+
+
+def _unrolled_size(pattern: str) -> int:
+    """An upper estimate of a pattern's length with its counted repeats written out."""
+    plain = re.sub(r"\\[xuUpP]\{\w*\}|\\.", "a", pattern)
+    size, factors = len(plain), []
+    for single, counts in re.findall(r"([\w\].-]?)\{([\d\s,]+)\}", plain):
+        count = max(1, *(int(n or 0) for n in "".join(counts.split()).split(",")))
+        if single:
+            size += count
+        else:
+            factors.append(count)
+    return size * math.prod(factors)
 
 
 def _require_time(deadline: float) -> None:
