@@ -73,7 +73,8 @@ def passes_tests(
 def _code_in(answer: str) -> str:
     answer = answer.replace("\r\n", "\n")
     blocks = [(m["language"].lower(), textwrap.dedent(m["code"])) for m in _FENCED.finditer(answer)]
-    if not blocks or parse(answer):  # Bare code may have a fence in a docstring.
+    # Bare code may have a fence in a docstring, but "~~~py" happens to be Python too.
+    if not blocks or (parse(answer) and not _FENCED.match(answer.lstrip())):
         return textwrap.dedent(answer)
     python = [code for language, code in blocks if language in ("python", "python3", "py")]
     python = python or [code for language, code in blocks if not language]

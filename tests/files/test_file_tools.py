@@ -1,0 +1,153 @@
+import codecs
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from fourfold import Agent, ToolError
+from fourfold.errors import ConfigurationError
+from fourfold.testing import ScriptedModel, call
+from fourfold.tools.files import file_tools
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "root").mkdir()
+    return tmp_path / "root"
+
+
+@pytest.fixture
+def files(root):
+    return SimpleNamespace(**{tool.name: tool for tool in file_tools(root, write=True)})
+
+
+def test_writing_is_off_by_default_and_the_root_must_exist(root):
+    assert [tool.effect for tool in file_tools(root)] == ["read"] * 3
+    with pytest.raises(ConfigurationError, match="not a folder"):
+        file_tools(root / "absent")
+
+
+async def test_through_an_agent(root):
+    model = ScriptedModel(
+        call("write_file", path="a/b.txt", content="one\n둘\n"),
+        call("list_files", path="a"),
+        call("search_files", pattern="둘", glob="**/*.txt"),
+        call("read_file", path="a/b.txt", line=2),
+        "done",
+    )
+    result = await Agent(model, tools=file_tools(root, write=True)).run("Go.")
+    seen = [step.observation.text for step in result.steps if step.observation]
+    assert seen[1:] == ["b.txt (8 bytes)", "a/b.txt:2: 둘", "둘\n"]
+    assert result.writes[0].verification == "verified"
+
+
+def test_nothing_leaves_the_root(root, files):
+    (outside := root.with_name("root2")).mkdir()
+    (outside / "a").write_text("private")
+    (root / "folder").symlink_to(outside)
+    (root / "file").symlink_to(outside / "a")
+    (root / "dangling").symlink_to(outside / "new")
+    (root / "loop").symlink_to("loop")
+    paths = "../root2/a", str(outside / "a"), "folder/a", "folder", "file", "dangling", "a\0"
+    for path in (*paths, "loop/../file", "loop/../folder/a", "loop"):
+        for use in (
+            files.read_file,
+            files.list_files,
+            lambda path: files.search_files(".", path),
+            lambda path: files.write_file(path, "changed"),
+        ):
+            with pytest.raises(ToolError):
+                use(path)
+    assert files.search_files("private") == "No matches."
+    assert [(p.name, p.read_text()) for p in outside.iterdir()] == [("a", "private")]
+
+
+def test_a_write_keeps_the_mode_and_an_inner_link(root, files):
+    (root / "a").write_text("old")
+    (root / "a").chmod(0o750)
+    (root / "link").symlink_to("a")
+    files.write_file("link", "new")
+    assert (root / "a").read_text() == "new" and (root / "link").is_symlink()
+    assert (root / "a").stat().st_mode & 0o777 == 0o750
+    assert not files.write_file.verify("a", "other")[0]
+    (root / "a").chmod(0o444)
+    with pytest.raises(ToolError, match="read-only"):
+        files.write_file("a", "newer")
+
+
+def test_a_failed_write_leaves_the_old_file(root, files, monkeypatch):
+    def full(fd):
+        raise OSError(28, "No space left on device")
+
+    (root / "a").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(ToolError, match="No space"):
+        files.write_file("a", "new")
+    assert [(p.name, p.read_text()) for p in root.iterdir()] == [("a", "old")]
+
+
+def test_a_pipe_does_not_hang(root, files):
+    os.mkfifo(root / "pipe")
+    for use in (files.read_file, lambda path: files.write_file(path, "x")):
+        with pytest.raises(ToolError, match="not a regular file"):
+            use("pipe")
+    assert files.search_files("x") == "No matches."
+    assert files.list_files() == "pipe (special file)"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        (b"", "utf-8"),
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
+    ],
+)
+def test_a_file_keeps_its_form(root, files, mark, encoding, newline):
+    (root / "a").write_bytes(mark + f"é{newline}한{newline}".encode(encoding))
+    assert files.read_file("a").startswith("é\n한\n")
+    assert files.search_files("^한$") == "a:2: 한"
+    files.write_file("a", "中\n")
+    assert (root / "a").read_bytes() == mark + f"中{newline}".encode(encoding)
+    assert files.write_file.verify("a", "中\n")[0]
+
+
+def test_mixed_line_endings_are_shown_as_they_are(root, files):
+    (root / "a").write_bytes(b"a\r\nb\n")
+    assert files.read_file("a") == "a\r\nb\n\n[The file has mixed or CR line endings.]"
+    assert "mixed" in files.write_file("a", "a\nb\n")
+
+
+@pytest.mark.parametrize("encoding", ["cp949", "gbk", "utf-16-le"])
+def test_other_encodings_are_refused(root, files, encoding):
+    (root / "a").write_bytes(data := "a 中文".encode(encoding))
+    for use in (files.read_file, lambda path: files.write_file(path, "x")):
+        with pytest.raises(ToolError, match="binary"):
+            use("a")
+    assert "1 not searched" in files.search_files("a") and (root / "a").read_bytes() == data
+
+
+def test_paging(root, files):
+    (root / "a").write_text("one\n" + "x" * 30_000 + "end\nlast")
+    assert files.read_file("a") == "one\n\n[There are 3 lines. Go on with line=2.]"
+    assert files.read_file("a", line=2).endswith("line=2, column=30001.]")
+    assert files.read_file("a", line=2, column=30_001) == "end\nlast"
+    with pytest.raises(ToolError, match="only 3 lines"):
+        files.read_file("a", line=4)
+    for number in range(500):
+        (root / f"b{number:03}").write_text("hit")
+    assert files.list_files().endswith("start=501.]")
+    assert files.list_files(start=501) == "b499 (3 bytes)"
+    assert "over 100 matches" in files.search_files("hit")
+
+
+def test_patterns_cannot_hang(root, files):
+    (root / "a").write_text("a" * 5000 + "!")
+    assert files.search_files("(a+)+$") == "No matches."
+    assert files.search_files(r"\w{8}-\w{4}-\w{4}-\w{4}-\w{12}|\x{3000}") == "No matches."
+    for pattern in ("(a?){20000}b", "(?:[ab]{0,200}){200}c", "(", r"(a)\1"):
+        with pytest.raises(ToolError, match="pattern"):
+            files.search_files(pattern)
