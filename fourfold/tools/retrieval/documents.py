@@ -1,0 +1,169 @@
+"""From a file's bytes to its passages, and to what could not be read."""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import NamedTuple
+
+import pypdfium2
+from pydantic_core import from_json
+
+from fourfold.tools.html import readable_text
+from fourfold.tools.retrieval.splitting import split, split_markdown, titled
+from fourfold.values import MAX_NESTING, Json, digest, nesting
+
+_TEXT_FIELDS = ("text", "content", "contents", "page_content", "body")
+# Control codes, private use, and the mark that a decoder leaves for what it could not read.
+_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
+_PROBLEMS_SHOWN = 5
+_PDFIUM = threading.Lock()  # The library is not thread-safe.
+
+
+class Piece(NamedTuple):
+    text: str
+    digest: str
+    location: str
+    id: str | None
+
+
+@dataclass
+class Document:
+    pieces: list[Piece] = field(default_factory=list)
+    records: dict[str, Json] = field(default_factory=dict)
+    """The other fields of each JSON Lines record, by location."""
+    problems: list[str] = field(default_factory=list)
+
+    def add(self, text: str, location: str, id: str | None = None) -> None:
+        self.pieces.append(Piece(text, digest(text), location, id))
+
+    @property
+    def problem(self) -> str:
+        more = len(self.problems) - _PROBLEMS_SHOWN
+        return "; ".join(self.problems[:_PROBLEMS_SHOWN] + [f"and {more} more"] * (more > 0))
+
+
+def read(name: str, content: bytes) -> Document:
+    document = Document()
+    try:
+        READERS[PurePath(name).suffix.lower()](content, document)
+    except UnicodeError:
+        return Document(problems=["it is not UTF-8 or UTF-16 text: save it as UTF-8"])
+    except (ValueError, RecursionError, pypdfium2.PdfiumError) as error:
+        return Document(problems=[str(error)])
+    return document
+
+
+def _decoded(content: bytes) -> str:
+    text = content.decode(json.detect_encoding(content))
+    if "\0" in text or _is_garbled(text) or text.startswith("%PDF-"):
+        raise ValueError("it is binary or garbled, not text")
+    return _with_newlines(text)
+
+
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_garbled(text: str) -> bool:
+    return len(_NOT_TEXT.findall(text)) > max(2, len(text) // 20)
+
+
+def _by_line(text: str, passages: Iterable[tuple[int, str]], document: Document) -> None:
+    line, counted = 1, 0
+    for offset, passage in passages:
+        line, counted = line + text.count("\n", counted, offset), offset
+        document.add(passage, f"line {line}")
+
+
+def _text(content: bytes, document: Document) -> None:
+    text = _decoded(content)
+    _by_line(text, split(text), document)
+
+
+def _markdown(content: bytes, document: Document) -> None:
+    text = _decoded(content)
+    _by_line(text, split_markdown(text), document)
+
+
+def _html(content: bytes, document: Document) -> None:
+    text = readable_text(content)
+    if _is_garbled(text):
+        raise ValueError("it is binary, or not in the encoding that it declares")
+    if content.strip() and not text.strip():
+        raise ValueError("it has no readable text; a page that scripts build has none")
+    for _, passage in split_markdown(text):
+        document.add(passage, "")
+
+
+def _pdf(content: bytes, document: Document) -> None:
+    with _PDFIUM, closing(pypdfium2.PdfDocument(content)) as pdf:
+        for number, page in enumerate(pdf, 1):
+            with closing(page):
+                # \x02 stands for a hyphen at the end of a line.
+                text = _with_newlines(page.get_textpage().get_text_bounded()).replace("\x02", "")
+                if _is_garbled(text):
+                    document.problems.append(f"page {number} has a font that hides its letters")
+                elif text.strip():
+                    for _, passage in split(text):
+                        document.add(passage, f"page {number}")
+                elif any(page.get_objects()):
+                    document.problems.append(f"page {number} has no text; a scan needs OCR")
+    if not document.pieces and not document.problems:
+        raise ValueError("it has no text")
+
+
+def _json_lines(content: bytes, document: Document) -> None:
+    for number, line in enumerate(_decoded(content).split("\n"), 1):
+        # Joined files have a byte order mark on later lines too.
+        if line := line.lstrip("\ufeff").strip():
+            try:
+                _record(line, f"line {number}", document)
+            except ValueError as error:
+                document.problems.append(f"line {number} {error}")
+
+
+def _record(line: str, location: str, document: Document) -> None:
+    try:
+        record = from_json(line)
+    except ValueError as error:
+        raise ValueError(f"is not JSON ({str(error).replace('line 1 ', '')})") from None
+    if not isinstance(record, dict):
+        raise ValueError("is not a JSON object")
+    if nesting(record) > MAX_NESTING:
+        raise ValueError(f"is nested more than {MAX_NESTING} levels deep")
+    name = next((name for name in _TEXT_FIELDS if isinstance(record.get(name), str)), None)
+    if name:
+        text, title = record.pop(name), record.get("title")
+    else:
+        text, title = "\n".join(f"{key}: {_shown(value)}" for key, value in record.items()), None
+    title = title if isinstance(title, str) else ""
+    passages = [titled(title, passage) for _, passage in split(text)] or [
+        p for _, p in split(title)
+    ]
+    if not passages:
+        raise ValueError("has no text")
+    key = record.get("id", record.get("_id"))
+    if len(_shown(key)) > 1000:
+        raise ValueError("has an id of more than 1,000 characters")
+    document.records[location] = record
+    for passage in passages:
+        document.add(passage, location, None if key is None else _shown(key))
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+READERS: dict[str, Callable[[bytes, Document], None]] = {
+    **dict.fromkeys((".txt", ".text", ".rst"), _text),
+    **dict.fromkeys((".md", ".markdown", ".mdx"), _markdown),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), _html),
+    **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
+    ".pdf": _pdf,
+}
