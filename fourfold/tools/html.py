@@ -115,5 +115,7 @@ def _link(base_url: str, href: str) -> str:
         url = urljoin(base_url, href.strip())
     except ValueError:
         return ""
+    if len(url) > len(href) + 300:  # Many short links on a long base would fill the memory.
+        return ""
     leaves_page = href and not href.startswith("#")
     return f" <{url}>" if leaves_page and url.startswith(("http://", "https://")) else ""

@@ -87,7 +87,7 @@ class OpenSearch(Resource):
         for alias in found["aliases"]:
             # An alias that only a wildcard let in must not lead to what the patterns keep out.
             is_named = alias["name"] in self.indices
-            if all(i in names or (is_named and i[0] != ".") for i in alias["indices"]):
+            if all(i[0] != "." and (is_named or i in names) for i in alias["indices"]):
                 names.add(alias["name"])
         return sorted(name for name in names if _PATTERN.fullmatch(name))
 
@@ -240,12 +240,12 @@ def _reason(answer: Any) -> str:
 
 
 def _hits(answer: dict[str, Any]) -> str:
-    summary = {key: answer[key] for key in ("aggregations", "suggest") if key in answer}
+    summary = {"total": answer["hits"].get("total")}
     if answer.get("timed_out") or answer.get("terminated_early") or answer["_shards"]["failed"]:
-        summary = {"warning": "The results are incomplete.", **summary}
-    total = {"total": answer["hits"].get("total")}
+        summary["warning"] = "The results are incomplete."
+    summary.update((key, answer[key]) for key in ("aggregations", "suggest") if key in answer)
     hits = [_line(_without_vectors(hit)) for hit in answer["hits"]["hits"]]
-    return _shown([_line(total | summary), *hits])
+    return _shown([_line(summary), *hits])
 
 
 def _without_vectors(value: Any) -> Any:

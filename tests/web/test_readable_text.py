@@ -1,0 +1,36 @@
+import pytest
+
+from fourfold.tools.html import readable_text
+
+
+def test_structure_stays_and_the_unseen_goes():
+    page = """<!doctype html><title>Tea</title><style>p {}</style><script>go()</script><!-- no -->
+    <h2>Green &amp; <b>bl</b>ack</h2><p hidden>no</p><ul><li>one<li><a href="b">two</a></ul>
+    <table><tr><td>1<td>2<tr><td>3<td>4</table><pre>if x:\n  y</pre>"""
+    expected = "Tea\n\n## Green & black\n\n- one\n- two\n\n1 | 2\n3 | 4\n\nif x:\n  y"
+    assert readable_text(page) == expected
+    assert "two <http://site.test/a/b>" in readable_text(page, base_url="http://site.test/a/")
+
+
+@pytest.mark.parametrize(
+    ("declared", "actual", "text"),
+    [
+        ("euc-kr", "cp949", "똠방각하"),
+        ("gb2312", "gbk", "朱镕基"),
+        ("iso-8859-1", "cp1252", "“café”"),
+        ("utf-8", "utf-16", "녹차"),
+        ("utf-16", "utf-8", "녹차"),
+        ("nonsense", "utf-8", "녹차"),
+    ],
+)
+def test_bytes_are_read_as_a_browser_would(declared, actual, text):
+    assert readable_text(f'<meta charset="{declared}"><p>{text}'.encode(actual)) == text
+
+
+def test_bytes_in_an_undeclared_charset_are_not_guessed_at():
+    with pytest.raises(ValueError, match="utf-8"):
+        readable_text("<p>녹차".encode("cp949"))
+
+
+def test_thousands_of_unclosed_tags_lose_nothing():
+    assert readable_text("<p>word" * 5000).split() == ["word"] * 5000
