@@ -110,18 +110,20 @@ class Result(Generic[Output]):
 
     @cached_property
     def steps(self) -> list[Step]:
-        steps: list[Step] = []
-        thoughts: dict[tuple[tuple[str, ...], str], str] = {}
+        """A turn's calls are in the order that the model gave, whichever finished first."""
+        steps: list[tuple[tuple[int, int], Step]] = []
+        asked: dict[tuple[tuple[str, ...], str], tuple[tuple[int, int], str]] = {}
         for event in self.events:
             if isinstance(event, Thought) and (event.text or event.calls):
                 said = event.text or event.reasoning
-                thoughts |= {(event.meta.section, call.id): said for call in event.calls}
+                for index, call in enumerate(event.calls):
+                    asked[event.meta.section, call.id] = (event.seq, index), said
                 if not event.calls:
-                    steps.append(Step(said))
+                    steps.append(((event.seq, 0), Step(said)))
             elif isinstance(event, Observation):
-                said = thoughts.get((event.meta.section, event.call.id), "")
-                steps.append(Step(said, event.call, event))
-        return steps
+                place, said = asked.pop((event.meta.section, event.call.id), ((event.seq, 0), ""))
+                steps.append((place, Step(said, event.call, event)))
+        return [step for _, step in sorted(steps, key=lambda placed: placed[0])]
 
     @cached_property
     def writes(self) -> list[Write]:

@@ -1,3 +1,4 @@
+import asyncio
 from enum import Enum
 
 import pytest
@@ -12,6 +13,7 @@ from fourfold import (
     TextDelta,
     TextDiscarded,
     Verifier,
+    tool,
 )
 from fourfold.history import AssistantMessage
 from fourfold.models import Reply, TextProtocol, Usage
@@ -187,3 +189,13 @@ async def test_arguments_too_deep_to_read_back_never_enter_the_journal():
         result = await Agent(server.chat(), tools=[calculator]).run("go")
     assert [step.thought for step in result.steps] == ["Sorry"]
     assert "nested more than 50" in str(server.requests[-1])
+
+
+async def test_steps_are_in_the_order_of_the_calls():
+    @tool(effect="read")
+    async def nap(seconds: float):
+        await asyncio.sleep(seconds)
+
+    model = ScriptedModel([call("nap", seconds=0.02), call("nap", seconds=0)], "done")
+    result = await Agent(model, tools=[nap]).run("go")
+    assert [step.action.arguments["seconds"] for step in result.steps[:2]] == [0.02, 0]

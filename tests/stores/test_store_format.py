@@ -90,6 +90,6 @@ async def test_the_file_holds_json_and_neither_keys_nor_deps(tmp_path):
     stored = b"".join(map(Path.read_bytes, tmp_path.iterdir()))
     assert b"found 1 row" in stored and b"secret" not in stored
     with closing(sqlite3.connect(store.path)) as db:
-        for column, table in ("entry", "entries"), ("turn", "runs"), ("specs", "tools"):
+        for column, table in ("entry", "entries"), ("turn", "runs"), ("body", "documents"):
             rows = db.execute(f"SELECT {column} FROM fourfold_{table}").fetchall()
             assert rows and all(json.loads(blob) for (blob,) in rows)
