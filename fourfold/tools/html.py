@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
+from typing import Any
 from urllib.parse import urljoin
 
-from bs4 import BeautifulSoup, ParserRejectedMarkup, Tag
-from bs4.dammit import EncodingDetector
-from bs4.element import NavigableString, PageElement, PreformattedString
+from lxml import etree
 
 # Pages that declare the first use characters of the second, and browsers allow it.
 _SUPERSETS = {
@@ -21,6 +19,13 @@ _SUPERSETS = {
     "big5": "big5hkscs",
     "shift_jis": "cp932",
 }
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_DECLARATION = re.compile(rb"""<(?:meta[^<>]*charset|\?xml[^<>]*encoding)\s*=[\s"']*([\w.:-]+)""")
+_MAX_DEPTH = 1000
 _UNSEEN = {"script", "style", "template", "svg", "iframe"}
 _PARAGRAPHS = {"title", "p", "pre", "blockquote", "table", "ul", "ol", "dl", "hr", "figure"}
 _LINES = {"div", "br", "tr", "dt", "dd", "caption", "figcaption", "summary", "option", "address"}
@@ -36,7 +41,7 @@ _LAYOUT = {
 
 def decode(content: bytes, charset: str | None = None, errors: str = "strict") -> str:
     """Text by its byte order mark, or else by `charset`, or else as UTF-8."""
-    content, marked = EncodingDetector.strip_byte_order_mark(content)
+    marked = _MARKS.get(content[:3]) or _MARKS.get(content[:2])
     try:
         name = codecs.lookup(marked or charset or "utf-8").name
         # Python's own codecs are no charsets, and punycode takes quadratic time.
@@ -49,65 +54,76 @@ def decode(content: bytes, charset: str | None = None, errors: str = "strict") -
 
 def declared_charset(html: bytes) -> str | None:
     """What a page's `<meta>` or XML declaration says."""
-    charset = EncodingDetector.find_declared_encoding(html[:4096], is_html=True)
+    found = _DECLARATION.search(html[:8192].lower())
     # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    return None if charset and charset.startswith(("utf-16", "utf-32")) else charset
+    return found[1].decode() if found and not found[1].startswith((b"utf-16", b"utf-32")) else None
 
 
 def readable_text(html: str | bytes, *, base_url: str | None = None) -> str:
     """The title and visible text, with headings, list items and table cells marked.
 
     With `base_url`, each link is followed by its address. Raises `ValueError` for bytes that are
-    not in the page's charset (UTF-8 if it declares none), and for markup that cannot be parsed.
+    not in the page's charset (UTF-8 if it declares none), and for tags nested over 1,000 deep.
     """
     if isinstance(html, bytes):
         html = decode(html, declared_charset(html))
-    try:
-        # The tag keeps the library from warning that the text looks like a file name or XML.
-        page = BeautifulSoup(f"<html>{html}", "html.parser")
-    except ParserRejectedMarkup as error:
-        raise ValueError("the HTML cannot be parsed") from error
-
-    parts: list[str] = []
-    breaks, mark, space, preformatted = 0, "", "", 0
-    for node, entering in _walk(page):
-        text = ""
-        if isinstance(node, Tag):
-            around, before = _LAYOUT.get(node.name, (0, ""))
-            breaks = max(breaks, around)
-            if before:
-                mark = before if entering else ""
-            if node.name == "pre":
-                preformatted += 1 if entering else -1
-            elif node.name in ("td", "th") and entering and not breaks:
-                text = " | "
-            elif node.name == "img" and entering:
-                text = f" {node.get('alt', '')} "
-            elif node.name == "a" and base_url and not entering:
-                text = _link(base_url, str(node.get("href", "")))
-        elif isinstance(node, NavigableString) and not isinstance(node, PreformattedString):
-            text = str(node)
-        words = text if preformatted else re.sub(r"\s+", " ", text).strip()
-        if not preformatted and text[:1].isspace():
-            space = " "
-        if words:
-            parts += ["\n" * breaks or space, mark, words]
-            breaks, mark = 0, ""
-            space = " " if not preformatted and text[-1].isspace() else ""
-    return "".join(parts).strip()
+    writer: Any = _Writer(base_url)
+    parser = etree.HTMLParser(target=writer, encoding="utf-8", huge_tree=True)
+    content = html.encode(errors="replace") or b" "
+    # In pieces, because the parser finishes what it was fed before it passes an error on.
+    for start in range(0, len(content), 65_536):
+        parser.feed(content[start : start + 65_536])
+    return str(parser.close())
 
 
-def _walk(page: Tag) -> Iterator[tuple[PageElement, bool]]:
-    """Visible nodes on entry, and tags on exit too. Unclosed tags nest too deep for recursion."""
-    pending: list[tuple[PageElement, bool]] = [(page, True)]
-    while pending:
-        node, entering = pending.pop()
-        if entering and isinstance(node, Tag):
-            if node.name in _UNSEEN or node.has_attr("hidden"):
-                continue
-            pending.append((node, False))
-            pending += [(child, True) for child in reversed(node.contents)]
-        yield node, entering
+class _Writer:
+    """Takes the parser's events, in which every start has its end."""
+
+    def __init__(self, base_url: str | None) -> None:
+        self.base_url = base_url
+        self.parts: list[str] = []
+        self.hrefs: list[str] = []  # One for each open element.
+        self.unseen = self.preformatted = 0  # How deep within such elements we are.
+        self.breaks, self.space, self.mark = 0, "", ""  # Owed before the next text.
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        self.hrefs.append(attributes.get("href", ""))
+        if len(self.hrefs) > _MAX_DEPTH:  # Each stray end tag costs the parser the whole depth.
+            raise ValueError(f"the HTML's tags are nested more than {_MAX_DEPTH:,} deep")
+        if self.unseen or tag in _UNSEEN or "hidden" in attributes:
+            self.unseen += 1
+            return
+        breaks, mark = _LAYOUT.get(tag, (0, ""))
+        self.breaks, self.mark = max(self.breaks, breaks), mark or self.mark
+        self.preformatted += tag == "pre"
+        if tag in ("td", "th") and not self.breaks:
+            self.data(" | ")
+        elif tag == "img":
+            self.data(f" {attributes.get('alt', '')} ")
+
+    def end(self, tag: str) -> None:
+        href = self.hrefs.pop()
+        if self.unseen:
+            self.unseen -= 1
+            return
+        if tag == "a" and self.base_url:
+            self.data(_link(self.base_url, href))
+        breaks, mark = _LAYOUT.get(tag, (0, ""))
+        self.breaks, self.mark = max(self.breaks, breaks), "" if mark else self.mark
+        self.preformatted -= tag == "pre"
+
+    def data(self, text: str) -> None:
+        if self.unseen:
+            return
+        if not self.preformatted and text[:1].isspace():
+            self.space = " "
+        if words := text if self.preformatted else " ".join(text.split()):
+            self.parts += ["\n" * self.breaks or self.space, self.mark, words]
+            self.breaks, self.mark = 0, ""
+            self.space = " " if not self.preformatted and text[-1].isspace() else ""
+
+    def close(self) -> str:
+        return "".join(self.parts).strip()
 
 
 def _link(base_url: str, href: str) -> str:

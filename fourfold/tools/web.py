@@ -102,7 +102,10 @@ def _page_text(response: aiohttp.ClientResponse, body: bytes) -> str:
     text = decode(body, charset, errors="replace")
     if "\0" in text:
         raise ToolError("The page is binary data, not text.")
-    return readable_text(text, base_url=str(response.url)) if is_html else text
+    try:
+        return readable_text(text, base_url=str(response.url)) if is_html else text
+    except ValueError as error:
+        raise ToolError(f"The page cannot be read: {error}.") from None
 
 
 class _Hit(BaseModel):

@@ -130,6 +130,7 @@ async def test_a_dripping_body_runs_out_of_time(serve):
     [
         ({"body": b"%PDF", "content_type": "application/pdf"}, "application/pdf, not text"),
         ({"body": b"\x89PNG\0", "content_type": "text/plain"}, "binary"),
+        ({"text": "<b>" * 100_000, "content_type": "text/html"}, "nested more than 1,000"),
         ({"status": 404}, "status 404"),
         ({"status": 302, "headers": {"Location": "file:///absent"}}, "non-HTTP"),
         ({"body": b"not gzip", "headers": GZIPPED_TEXT}, "could not be read|valid HTTP"),
