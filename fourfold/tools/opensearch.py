@@ -128,7 +128,8 @@ class OpenSearch(Resource):
             raise ConfigurationError("k-NN search needs the embedder= that made the vectors")
         if not 1 <= k <= 10_000:
             raise ToolError(f"k must be from 1 to 10,000, not {k}.")
-        [vector] = await embedder.embed([text])
+        async with embedder:
+            [vector] = await embedder.embed([text])
         query: dict[str, Any] = {"knn": {field: {"vector": vector.tolist(), "k": k}}}
         if nested_path:
             query = {"nested": {"path": nested_path, "query": query, "score_mode": "max"}}

@@ -15,6 +15,7 @@ from fourfold.errors import ConfigurationError
 from fourfold.testing import ScriptedModel, call
 from fourfold.tools import ToolError
 from fourfold.tools.opensearch import OpenSearch
+from fourfold.tools.retrieval.embedders import Embedder
 
 OURS = f"t{uuid.uuid4().hex[:8]}"
 TEA, ODD, ALIAS, LEAK = (f"{OURS}-shop-{name}" for name in ("tea", "차+%2f", "all", "leak"))
@@ -117,7 +118,7 @@ async def test_allowed_lookups_and_fields_named_index_work(shop):
     assert (await shop.search(TEA, {"query": either}))["hits"]["total"]["value"] == 1
 
 
-class FixedEmbedder:
+class FixedEmbedder(Embedder):
     async def embed(self, texts):
         return np.array([[0.5, 1.0]] * len(texts), dtype=np.float32)
 
