@@ -68,7 +68,7 @@ class Database:
                     raise ConfigurationError(f"{self.path} is not a fourfold index")
                 if db.execute("PRAGMA user_version").fetchone() != (_FORMAT,):
                     raise ConfigurationError(
-                        f"{self.path} is from another version of fourfold: delete it, and index again"
+                        f"{self.path} has another format: delete it, and index again"
                     )
                 yield db
         except sqlite3.IntegrityError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 import huggingface_hub as hub
 import numpy as np
 import onnxruntime
+from huggingface_hub import constants
 from tokenizers import Tokenizer, Truncation
 
 from fourfold.errors import ConfigurationError
@@ -22,7 +23,7 @@ class OnnxModel:
     def __init__(self, source: str) -> None:
         # For a program that imported these libraries before the variables were set.
         onnxruntime.disable_telemetry_events()
-        hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+        constants.HF_HUB_DISABLE_TELEMETRY = True
         try:
             self._load(Path(source) if Path(source).is_dir() else _from_hub(source))
         except Exception as error:  # Three libraries, each with errors of its own.
