@@ -136,7 +136,7 @@ def _server(name: str, entry: _Entry, folder: Path) -> MCPTools:
     if entry.timeout > 3600:  # Some clients count in milliseconds.
         raise ValueError(f"timeout is in seconds, 3600 at most, not {entry.timeout:g}")
     expand = _Variables(folder)
-    command, args = expand.path(entry.command), [expand.path(arg) for arg in entry.args]
+    command, args = expand.path(entry.command.strip()), [expand.path(arg) for arg in entry.args]
     if " " in entry.command.strip() and not args and not shutil.which(command):
         # Cursor takes a whole command line. It is split before any variable is filled in.
         words = shlex.split(entry.command.replace("\\", "\\\\"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import threading
 from collections import deque
@@ -19,6 +20,9 @@ from fourfold.tools.mcp.target import Target
 MAX_EVENT_BYTES = 64 << 20
 """The SDK's own 1 MiB is less than a screenshot."""
 CONNECT_SECONDS = 10
+
+# Where logging is not set up, each banner line on a server's stdout would print a traceback.
+logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 
 class StatusError(httpx2.RequestError):
