@@ -76,6 +76,8 @@ async def test_unreadable_files_are_named_every_time_and_never_indexed(index, fo
         "broken.pdf": (b"%PDF-1.4 oops", "Failed to load"),
         "scan.pdf": (pdf(None), "page 1 has no text"),
         "half.pdf": (pdf("readable", None), "page 2 has no text"),
+        "blank.txt": (" \n", "it has no text"),
+        "null.jsonl": ('{"id": 1, "text": null}', "line 1 has no text"),
         "app.html": ("<script>draw()</script>", "no readable text"),
         "half.jsonl": ('{"text": "fine"}\n{oops\n[1]', "line 3 is not a JSON object"),
     }
@@ -93,9 +95,10 @@ async def test_hidden_files_and_links_out_are_left_out(index, folder, tmp_path):
     )
     for name, target in {"1.txt": "../out/s.txt", "2": "../out", "3.txt": ".s.txt"}.items():
         (folder / name).symlink_to(target)
+    (folder / "empty.md").touch()
     os.mkfifo(folder / "pipe.txt")
     report = await index.update(folder)
-    assert report.left_out.keys() == {"1.txt", "2", "3.txt", "pipe.txt", "x.png"}
+    assert report.left_out.keys() == {"1.txt", "2", "3.txt", "empty.md", "pipe.txt", "x.png"}
     assert await texts(index) == {"apples are red", "bananas are yellow"}
 
 

@@ -121,7 +121,7 @@ class Database:
             raise ModelError(f"{embedder} did not give one vector for each of {count} texts")
         if not np.isfinite(vectors).all():
             raise ModelError(f"{embedder} gave a vector with NaN or infinity in it")
-        if (size := vectors.shape[1]) != int(settings.get("dimensions", size)):
+        if (size := str(vectors.shape[1])) != settings.get("dimensions", size):
             raise ConfigurationError(
                 f"{self.path} has vectors of {settings['dimensions']} numbers, but {embedder} "
                 f"now gives {size}: it is another model"
@@ -227,4 +227,5 @@ def _passage(db: sqlite3.Connection, row: int, score: float) -> Passage:
         "LEFT JOIN records USING (file, location) WHERE row = ?",
         (row,),
     ).fetchone()
-    return Passage(text, source, location, round(score, 4), id, json.loads(fields or "{}"))
+    fields = json.loads(fields or "{}", parse_constant=lambda _: None)  # JSON has no NaN.
+    return Passage(text, source, location, round(score, 4), id, fields)

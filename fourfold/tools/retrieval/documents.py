@@ -56,12 +56,16 @@ def read(name: str, content: bytes) -> Document:
         return Document(problems=["it is not UTF-8 or UTF-16 text: save it as UTF-8"])
     except (ValueError, RecursionError, pypdfium2.PdfiumError) as error:
         return Document(problems=[str(error)])
-    return document
+    return (
+        document if document.pieces or document.problems else Document(problems=["it has no text"])
+    )
 
 
 def _decoded(content: bytes) -> str:
     text = content.decode(json.detect_encoding(content))
-    if "\0" in text or _is_garbled(text) or text.startswith("%PDF-"):
+    if "\0" in text:
+        raise ValueError("it has NUL characters, as a binary file does")
+    if _is_garbled(text) or text.startswith("%PDF-"):
         raise ValueError("it is binary or garbled, not text")
     return _with_newlines(text)
 
@@ -95,7 +99,7 @@ def _html(content: bytes, document: Document) -> None:
     text = readable_text(content)
     if _is_garbled(text):
         raise ValueError("it is binary, or not in the encoding that it declares")
-    if content.strip() and not text.strip():
+    if not text.strip():
         raise ValueError("it has no readable text; a page that scripts build has none")
     for _, passage in split_markdown(text):
         document.add(passage, "")
@@ -112,10 +116,8 @@ def _pdf(content: bytes, document: Document) -> None:
                 elif text.strip():
                     for _, passage in split(text):
                         document.add(passage, f"page {number}")
-                elif any(page.get_objects()):
-                    document.problems.append(f"page {number} has no text; a scan needs OCR")
-    if not document.pieces and not document.problems:
-        raise ValueError("it has no text")
+                else:
+                    document.problems.append(f"page {number} has no text (scan, blank or damaged)")
 
 
 def _json_lines(content: bytes, document: Document) -> None:
@@ -140,6 +142,8 @@ def _record(line: str, location: str, document: Document) -> None:
     name = next((name for name in _TEXT_FIELDS if isinstance(record.get(name), str)), None)
     if name:
         text, title = record.pop(name), record.get("title")
+    elif record.get("text", "") is None:
+        text, title = "", record.get("title")
     else:
         text, title = "\n".join(f"{key}: {_shown(value)}" for key, value in record.items()), None
     title = title if isinstance(title, str) else ""

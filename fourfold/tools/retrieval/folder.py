@@ -82,7 +82,10 @@ def _why_not(path: Path, root: Path) -> str | None:
             return "a link to a folder that is read under its own name"
     if path.suffix.lower() not in READERS:
         return "not text, Markdown, HTML, PDF or JSON Lines"
-    return None if stat.S_ISREG(path.stat().st_mode) else "not a regular file"
+    found = path.stat()
+    if not stat.S_ISREG(found.st_mode):
+        return "not a regular file"
+    return None if found.st_size else "an empty file"
 
 
 def load_batch(files: Iterator[File], known: Mapping[str, Known]) -> list[Loaded]:
