@@ -2,6 +2,7 @@
 
 import typer
 
+from fourfold.cli.index import index
 from fourfold.cli.options import grouped
 from fourfold.cli.resume import approve, resume
 from fourfold.cli.run import run
@@ -22,7 +23,7 @@ def fourfold() -> None:
     """Run agents from the terminal."""
 
 
-for command in (run, runs, show, resume, approve, delete, prune):
+for command in (run, runs, show, resume, approve, delete, prune, index):
     app.command()(grouped(command))
 
 

@@ -6,12 +6,14 @@ import importlib
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from fourfold import Agent, ConfigurationError, Tool, tool
+from fourfold import tools as built_in
 from fourfold.cli.home import default_store
 from fourfold.cli.options import AgentOptions
 from fourfold.cli.terminal import notice
@@ -39,6 +41,7 @@ def build(options: AgentOptions, store: Store | None = None) -> Built:
     """`store` is where a run that is to go on was found."""
     folder = Path.cwd()
     tools = [found for spec in options.tools or () for found in _load_tools(spec)]
+    tools += _built_in_tools(options)
     if options.agent is None and options.model is None:
         options = replace(options, model=_default_model())
     own = own_store(options.agent) if options.agent is not None and options.store is None else None
@@ -46,6 +49,36 @@ def build(options: AgentOptions, store: Store | None = None) -> Built:
     agent = _agent(options, tools, chosen)
     deps = None if options.deps is None else load(options.deps)
     return Built(agent, deps, options, folder, store_is_agents=agent.store is own)
+
+
+def _built_in_tools(options: AgentOptions) -> Iterator[Tool | Toolset]:
+    if options.write and not options.files:
+        raise ConfigurationError("--write needs --files FOLDER")
+    if any("@" in (url or "") for url in (options.opensearch, options.searxng)):
+        raise ConfigurationError(
+            "a run's options are saved, so a URL may hold no password. "
+            "For OpenSearch, set OPENSEARCH_USERNAME and OPENSEARCH_PASSWORD."
+        )
+    if options.mcp:
+        yield from built_in.mcp_servers(options.mcp)
+    if options.index:
+        if not Path(options.index).expanduser().is_file():
+            raise ConfigurationError(
+                f"there is no index {options.index}; `fourfold index` makes one"
+            )
+        yield built_in.Index(options.index, options.embedder).tool()
+    if options.opensearch:
+        user, password = map(os.environ.get, ("OPENSEARCH_USERNAME", "OPENSEARCH_PASSWORD"))
+        auth = (user, password or "") if user else None
+        yield from built_in.OpenSearch(options.opensearch, auth=auth).tools()
+    if options.fetch:
+        yield built_in.fetch_tool()
+    if options.searxng:
+        yield built_in.search_tool(options.searxng)
+    if options.python:
+        yield built_in.python_tool()
+    if options.files:
+        yield from built_in.file_tools(options.files, write=bool(options.write))
 
 
 def own_store(spec: str) -> Store | None:

@@ -55,6 +55,15 @@ class AgentOptions:
     calculator: Annotated[
         bool | None, Option(help="Offer the calculator. Default: yes, except with --agent.")
     ] = None
+    mcp: Annotated[str | None, _text("FILE", "Offer the servers of an mcpServers file.")] = None
+    index: Annotated[str | None, _text("FILE", "Offer search over this index.")] = None
+    embedder: Annotated[str | None, _text("E", "The index's embedder, if it is not local.")] = None
+    opensearch: Annotated[str | None, _text("URL", "Offer search over this cluster.")] = None
+    fetch: Annotated[bool | None, Option("--fetch", help="Offer reading public pages.")] = None
+    searxng: Annotated[str | None, _text("URL", "Offer web search through this server.")] = None
+    python: Annotated[bool | None, Option("--python", help="Offer the Python sandbox.")] = None
+    files: Annotated[str | None, _text("FOLDER", "Offer reading the files under it.")] = None
+    write: Annotated[bool | None, Option("--write", help="With --files, also writing.")] = None
     deps: Annotated[str | None, _text("MODULE:NAME", "What tools receive as ctx.deps.")] = None
     instructions: Annotated[str | None, _text("TEXT", "The agent's instructions.")] = None
     max_steps: Annotated[int | None, _text("N", "Limit on model requests. Default: 50.")] = None

@@ -5,17 +5,18 @@ from __future__ import annotations
 import asyncio
 import random
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 from fourfold.errors import ConfigurationError, ModelError
-from fourfold.models.base import Model, ModelRequest, Reply
+from fourfold.models.base import Listener, Model, ModelRequest, Reply
 from fourfold.models.codec import Reader
 from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import redact
 from fourfold.models.prices import Prices, Tariff
 from fourfold.models.transport import Transport, connect
 
+T = TypeVar("T")
 MAX_RETRY_AFTER = 60.0
 """A server that asks for a longer wait is out of service, and a fallback should take over."""
 _OWN_FIELDS = {"messages", "system", "tools", "tool_choice", "stream"}
@@ -80,23 +81,38 @@ class RemoteModel(Model):
 
     async def complete(self, request: ModelRequest) -> Reply:
         body = self._encode(request)
-        attempt = 0
+
+        async def once() -> Reply:
+            reader = self._reader(request, self._origin, self._tariff)
+            await self._transport.post(body, reader)
+            return reader.finish()
+
         async with self:
-            while True:
-                reader = self._reader(request, self._origin, self._tariff)
-                try:
-                    await self._transport.post(body, reader)
-                    return reader.finish()
-                except ModelError as error:
-                    problem = redact(str(error), self._endpoint.secrets)
-                    error.args = (f"{self.name} at {self._endpoint.host}: {problem}",)
-                    error.__context__ = None  # The HTTP library's error holds the request.
-                    delay = _delay(error, attempt) if attempt < self.retries else None
-                    if delay is None:
-                        raise
-                    request.listener.retry(error, delay)
-                attempt += 1
-                await asyncio.sleep(delay)
+            return await with_retries(
+                once, self.retries, self.name, self._endpoint, request.listener
+            )
+
+
+async def with_retries(
+    once: Callable[[], Awaitable[T]],
+    retries: int,
+    name: str,
+    endpoint: Endpoint,
+    listener: Listener,
+) -> T:
+    attempt = 0
+    while True:
+        try:
+            return await once()
+        except ModelError as error:
+            error.args = (f"{name} at {endpoint.host}: {redact(str(error), endpoint.secrets)}",)
+            error.__context__ = None  # The HTTP library's error holds the request.
+            delay = _delay(error, attempt) if attempt < retries else None
+            if delay is None:
+                raise
+            listener.retry(error, delay)
+        attempt += 1
+        await asyncio.sleep(delay)
 
 
 def _delay(error: ModelError, attempt: int) -> float | None:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from fourfold.errors import ConfigurationError, ModelError, require
 from fourfold.lifecycle import Resource
+from fourfold.models.base import Listener
 from fourfold.models.codec import MAX_REPLY_BYTES, Reader, dumps, loads
 from fourfold.models.endpoint import Endpoint
-from fourfold.models.failures import failure, redact
-from fourfold.models.remote import _delay
+from fourfold.models.failures import failure
+from fourfold.models.remote import with_retries
 from fourfold.models.transport import connect
 
 if TYPE_CHECKING:
@@ -111,21 +112,13 @@ class OpenAIEmbedder(Embedder):
 
     async def _ask(self, texts: list[str]) -> Vectors:
         body = dumps({"model": self._model, "input": texts, "encoding_format": "float"})
-        attempt = 0
-        while True:
+
+        async def once() -> Vectors:
             response = _Response()
-            try:
-                await self._transport.post(body, cast(Reader, response))
-                return response.vectors(len(texts))
-            except ModelError as error:
-                problem = redact(str(error), self._endpoint.secrets)
-                error.args = (f"{self.name} at {self._endpoint.host}: {problem}",)
-                error.__context__ = None  # The HTTP library's error holds the request.
-                delay = _delay(error, attempt) if attempt < self._retries else None
-                if delay is None:
-                    raise
-            attempt += 1
-            await asyncio.sleep(delay)
+            await self._transport.post(body, cast(Reader, response))
+            return response.vectors(len(texts))
+
+        return await with_retries(once, self._retries, self.name, self._endpoint, Listener())
 
 
 class _Response:
