@@ -1,0 +1,136 @@
+"""A thread is a conversation, and an interrupt is an approval."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from ag_ui import core as ui
+from fastapi import APIRouter, Depends
+from sse_starlette import EventSourceResponse
+
+from fourfold.agent import RunOptions
+from fourfold.errors import FourfoldError
+from fourfold.history import Media
+from fourfold.service.access import User, caller
+from fourfold.service.agui.translation import Translation, answer_field
+from fourfold.service.concealment import concealed_events
+from fourfold.service.hub import Hub, Served
+from fourfold.service.refusals import HttpError
+
+
+def router(hub: Hub) -> APIRouter:
+    routes = APIRouter(tags=["AG-UI"])
+
+    @routes.post("/v1/agents/{agent_id}/ag-ui", response_class=EventSourceResponse)
+    async def ag_ui(
+        agent_id: str, request: ui.RunAgentInput, user: Annotated[User, Depends(caller)]
+    ) -> EventSourceResponse:
+        """Run one turn of a thread, or answer its interrupts. Disconnecting cancels the run."""
+        served = await hub.served(agent_id)
+        options: RunOptions = {"owner": user.name, "deps": await hub.deps(user.name)}
+        task, after = None, 0
+        if request.resume:
+            options["run_id"], after = await _answer_interrupts(hub, served, request, user)
+        else:
+            task = await _turn(served, request, user, options)
+        run = served.agent.stream(task, **options)
+        hub.admit()
+        return EventSourceResponse(_frames(run, request, after, served.is_concealed_from(user)))
+
+    return routes
+
+
+async def _turn(
+    served: Served, request: ui.RunAgentInput, user: User, options: RunOptions
+) -> list[str | Media]:
+    if not request.messages or not isinstance(last := request.messages[-1], ui.UserMessage):
+        raise HttpError(400, "The last message must be the user's.")
+    parts = _parts(last)
+    options["run_id"], options["conversation"] = request.run_id, request.thread_id
+    if served.declared:
+        question = "\n\n".join(part for part in parts if isinstance(part, str))
+        task, options["parameters"] = served.declared.request({"question": question})
+        parts = [task, *[part for part in parts if isinstance(part, Media)]]
+    # A thread that we know has its own history. No client can supply tool results or a prompt.
+    if len(request.messages) > 1 and not await served.agent.history(
+        request.thread_id, owner=user.name
+    ):
+        options["history"] = [
+            {"role": message.role, "content": message.content}
+            for message in request.messages[:-1]
+            if message.role in ("user", "assistant") and isinstance(message.content, str)
+        ]
+    return parts
+
+
+def _parts(message: ui.UserMessage) -> list[str | Media]:
+    if isinstance(message.content, str):
+        return [message.content]
+    parts: list[str | Media] = []
+    for part in message.content:
+        try:
+            if isinstance(part, ui.TextPart):
+                parts.append(part.text)
+                continue
+            if not isinstance(source := part.source, ui.DataSource):
+                raise ValueError
+            parts.append(
+                Media.model_validate({"media_type": source.mime_type, "data": source.value})
+            )
+        except ValueError:
+            raise HttpError(400, "An attachment is PNG, JPEG, GIF, WebP or PDF, as data.") from None
+    return parts
+
+
+async def _answer_interrupts(
+    hub: Hub, served: Served, request: ui.RunAgentInput, user: User
+) -> tuple[str, int]:
+    """Record the decisions. Returns the waiting run's id, and its latest event's number."""
+    agent, owner, thread = served.agent, user.name, request.thread_id
+    waiting = thread.isprintable() and await hub.store.runs(
+        agent=agent.name, owner=owner, conversation=thread, states=["waiting"], limit=1
+    )
+    result = await agent.result(waiting[0].key.run_id, owner=owner) if waiting else None
+    if result is None or served.is_concealed_from(user):
+        raise HttpError(409, "This thread has no interrupt to answer.")
+    pending = {approval.id: approval for approval in result.approvals}
+    for entry in request.resume or ():
+        if (approval := pending.get(entry.interrupt_id)) is None:
+            raise HttpError(404, "This thread has no such interrupt.")
+        payload = entry.payload if isinstance(entry.payload, dict) else {}
+        field = answer_field(approval)
+        # Dismissing a request denies it, but says nothing of whether a write happened.
+        dismissed = False if approval.kind == "approval" else None
+        yes = payload.get(field) if entry.status == "resolved" else dismissed
+        if not isinstance(yes, bool):
+            raise HttpError(400, f'Resolve this interrupt with {{"{field}": true or false}}.')
+        if approval.kind == "unknown_outcome":
+            await agent.settle(result.run_id, approval.id, happened=yes, owner=owner)
+        elif yes:
+            await agent.approve(result.run_id, approval.id, owner=owner)
+        else:
+            reason = str(payload.get("reason", ""))
+            await agent.deny(result.run_id, approval.id, reason=reason, owner=owner)
+    return result.run_id, len(result.events)
+
+
+async def _frames(
+    run: Any, request: ui.RunAgentInput, after: int, concealed: bool
+) -> AsyncIterator[bytes]:
+    translation = Translation(request)
+    yield _frame(translation.begin())
+    try:
+        async with run as events:
+            async for event in concealed_events(events) if concealed else events:
+                if not 0 < event.seq <= after:
+                    for translated in translation.of(event):
+                        yield _frame(translated)
+    except FourfoldError as error:
+        refusal = HttpError.of(error, concealed=concealed)
+        yield _frame(ui.RunErrorEvent(message=str(refusal), code=str(refusal.status)))
+        return
+    for translated in translation.finish():
+        yield _frame(translated)
+
+
+def _frame(event: ui.BaseEvent) -> bytes:
+    return b"data: %b\n\n" % event.model_dump_json(by_alias=True, exclude_none=True).encode()

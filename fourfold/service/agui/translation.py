@@ -1,0 +1,143 @@
+"""A run's events as AG-UI's. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ag_ui import core as ui
+
+from fourfold import messages as m
+from fourfold.values import canonical
+
+_QUESTIONS = {
+    "approval": ("approved", "May this call be made?"),
+    "unknown_outcome": ("happened", "This call was interrupted. Was it applied?"),
+}
+
+
+def answer_field(approval: m.Approval) -> str:
+    return _QUESTIONS[approval.kind][0]
+
+
+class Translation:
+    def __init__(self, request: ui.RunAgentInput) -> None:
+        self._request = request
+        self._messages = list(request.messages)
+        self._open: ui.AssistantMessage | None = None
+        self._pieces: list[str] = []
+        self._said = ""
+        self._made = 0
+        self._calls: set[str] = set()
+        self._interrupts: list[ui.Interrupt] = []
+        self._end: m.RunEnded | None = None
+
+    def begin(self) -> ui.BaseEvent:
+        return ui.RunStartedEvent(thread_id=self._request.thread_id, run_id=self._request.run_id)
+
+    def of(self, event: m.Event) -> Iterator[ui.BaseEvent]:
+        match event:
+            case m.TextDelta():
+                yield from self._text(event.text)
+            case m.TextDiscarded():
+                # AG-UI cannot take text back, except by giving all the messages again.
+                yield from self._close_text()
+                self._messages.pop()
+                self._said = ""
+                yield ui.MessagesSnapshotEvent(messages=list(self._messages))
+            case m.ActionStarted():
+                yield from self._call(event)
+            case m.Observation():
+                yield from self._call(event)
+                result = ui.ToolMessage(
+                    id=self._new_id(), tool_call_id=_id(event), content=event.content
+                )
+                self._messages.append(result)
+                yield ui.ToolCallResultEvent(
+                    message_id=result.id,
+                    tool_call_id=_id(event),
+                    content=event.content,
+                    role="tool",
+                )
+            case m.Approval():
+                self._interrupts.append(_interrupt(event))
+            case m.RunEntered():
+                self._interrupts.clear()
+            case m.PlanAdopted() | m.StepChanged() | m.StrategyChosen() | m.Verdict() | m.Lesson():
+                value = event.model_dump(mode="json", exclude={"meta"})
+                yield ui.CustomEvent(name=f"fourfold.{event.wire_name}", value=value)
+            case m.RunEnded():
+                self._end = event
+
+    def finish(self) -> Iterator[ui.BaseEvent]:
+        end, request = self._end, self._request
+        yield from self._close_text()
+        if end is None or end.reason == "error":
+            yield ui.RunErrorEvent(message="The run failed.", code="error")
+            return
+        if end.output.strip() not in self._said:
+            yield from self._text(end.output)
+            yield from self._close_text()
+        outcome: ui.RunFinishedOutcome
+        if end.status == "completed":
+            outcome = ui.RunFinishedSuccessOutcome()
+        elif end.status == "cancelled":
+            outcome = ui.RunFinishedCancelledOutcome()
+        elif self._interrupts:
+            outcome = ui.RunFinishedInterruptOutcome(interrupts=self._interrupts)
+        else:
+            yield ui.RunErrorEvent(
+                message=end.detail or f"The run is {end.status}.", code=end.reason
+            )
+            return
+        yield ui.RunFinishedEvent(
+            thread_id=request.thread_id, run_id=request.run_id, outcome=outcome
+        )
+
+    def _new_id(self) -> str:
+        self._made += 1
+        return f"{self._request.run_id}:{self._made}"
+
+    def _text(self, piece: str) -> Iterator[ui.BaseEvent]:
+        if not piece:
+            return
+        if self._open is None:
+            self._open = ui.AssistantMessage(id=self._new_id())
+            self._messages.append(self._open)
+            yield ui.TextMessageStartEvent(message_id=self._open.id, role="assistant")
+        self._pieces.append(piece)
+        yield ui.TextMessageContentEvent(message_id=self._open.id, delta=piece)
+
+    def _close_text(self) -> Iterator[ui.BaseEvent]:
+        if message := self._open:
+            message.content = self._said = "".join(self._pieces)
+            self._open, self._pieces = None, []
+            yield ui.TextMessageEndEvent(message_id=message.id)
+
+    def _call(self, event: m.ActionStarted | m.Observation) -> Iterator[ui.BaseEvent]:
+        if (call_id := _id(event)) in self._calls:
+            return
+        self._calls.add(call_id)
+        yield from self._close_text()
+        function = ui.FunctionCall(name=event.call.name, arguments=canonical(event.call.arguments))
+        calls = [ui.ToolCall(id=call_id, function=function)]
+        self._messages.append(message := ui.AssistantMessage(id=self._new_id(), tool_calls=calls))
+        yield ui.ToolCallStartEvent(
+            tool_call_id=call_id, tool_call_name=function.name, parent_message_id=message.id
+        )
+        yield ui.ToolCallArgsEvent(tool_call_id=call_id, delta=function.arguments)
+        yield ui.ToolCallEndEvent(tool_call_id=call_id)
+
+
+def _id(event: m.Event) -> str:
+    return f"{event.meta.run_id}/{event.meta.path}"
+
+
+def _interrupt(approval: m.Approval) -> ui.Interrupt:
+    field, question = _QUESTIONS[approval.kind]
+    properties = {field: {"type": "boolean"}, "reason": {"type": "string"}}
+    return ui.Interrupt(
+        id=approval.id,
+        reason=approval.kind,
+        message=f"{question} {approval.tool} {canonical(approval.arguments)}",
+        response_schema={"type": "object", "properties": properties, "required": [field]},
+    )
