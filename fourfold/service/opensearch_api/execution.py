@@ -1,0 +1,152 @@
+"""Execute an agent, at once or as a task. A task is a run, and has its id."""
+
+import secrets
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+from pydantic_core import to_jsonable_python
+
+from fourfold.agent import RunOptions
+from fourfold.errors import ConfigurationError, FourfoldError
+from fourfold.messages import RunStarted
+from fourfold.result import Result
+from fourfold.runtime.store import UNFINISHED
+from fourfold.service.access import User
+from fourfold.service.hub import Hub, Served
+from fourfold.service.opensearch_api.memory import turns_of
+from fourfold.service.opensearch_api.wire import Caller, Closed, milliseconds
+from fourfold.service.refusals import HttpError
+from fourfold.values import Json
+
+_TASK_STATES = {
+    "running": "RUNNING",
+    "waiting": "RUNNING",
+    "completed": "COMPLETED",
+    "stopped": "COMPLETED",
+    "failed": "FAILED",
+    "cancelled": "CANCELLED",
+}
+
+
+class Execution(Closed):
+    parameters: Json = Field({}, examples=[{"question": "What is 6 times 7?"}])
+
+
+def add_routes(routes: APIRouter, hub: Hub) -> None:
+    async def conversation_for(served: Served, memory_id: object, user: User) -> str | None:
+        if memory_id in (None, ""):
+            has_memory = served.declared is None or served.declared.has_memory
+            return secrets.token_hex(10) if has_memory else None
+        if not isinstance(memory_id, str):
+            raise HttpError(400, "[memory_id] must be a string.")
+        await turns_of(hub, memory_id, user, agent=served.agent.name, limit=1)
+        return memory_id
+
+    @routes.post("/agents/{agent_id}/_execute")
+    async def execute_agent(
+        agent_id: str,
+        user: Caller,
+        body: Execution | None = None,
+        as_task: Annotated[bool, Query(alias="async")] = False,
+    ) -> Json:
+        served, given = await hub.served(agent_id), dict(body.parameters if body else {})
+        memory_id = await conversation_for(served, given.pop("memory_id", None), user)
+        run_id, deps = secrets.token_hex(12), await hub.deps(user.name)
+        try:
+            task, parameters = _request(served, given)
+            options = RunOptions(
+                run_id=run_id,
+                owner=user.name,
+                conversation=memory_id,
+                parameters=parameters,
+                deps=deps,
+            )
+            hub.admit()
+            if not as_task:
+                return _inference(served, await served.agent.run(task, **options), user)
+            await served.agent.start(task, **options)
+        except HttpError:
+            raise
+        except FourfoldError as error:
+            refusal = HttpError.of(error, concealed=served.is_concealed_from(user))
+            # OpenSearch's clients retry a 502 or 503, which would repeat the run's writes.
+            raise HttpError(min(refusal.status, 500), str(refusal)) from error
+        started = {"task_id": run_id, "status": "RUNNING"}
+        return started | ({"response": _memory_ids(memory_id, run_id)} if memory_id else {})
+
+    @routes.get("/tasks/{task_id}")
+    async def get_task(task_id: str, user: Caller) -> Json:
+        served, record = await hub.run(task_id, user)
+        result = await served.agent.result(task_id, owner=user.name)
+        response: Json = _memory_ids(record.conversation, task_id)
+        if result:
+            try:
+                response |= _inference(served, result, user)
+            except HttpError as error:
+                response["error_message"] = str(error)
+        return {
+            "task_type": "AGENT_EXECUTION",
+            "function_name": "AGENT",
+            "state": _TASK_STATES[result.status if result else "running"],
+            "create_time": milliseconds(record.created),
+            "last_update_time": milliseconds(record.updated),
+            "is_async": True,
+            "response": response,
+        }
+
+    @routes.post("/tasks/{task_id}/_cancel")
+    async def cancel_task(task_id: str, user: Caller) -> Json:
+        served, record = await hub.run(task_id, user)
+        if record.state in UNFINISHED:
+            try:
+                result = await served.agent.cancel(task_id, owner=user.name)
+            except FourfoldError as error:
+                raise HttpError.of(error, concealed=served.is_concealed_from(user)) from error
+            if result.status == "cancelled":
+                return {"status": "OK"}
+        raise HttpError(400, "The task has already ended, so it cannot be cancelled.")
+
+
+def _request(served: Served, given: Json) -> tuple[str, Json]:
+    verbose = str(given.get("verbose", False)).lower()
+    if verbose not in ("true", "false"):
+        raise HttpError(400, "[verbose] must be true or false.")
+    if served.declared:
+        task, given = served.declared.request(given)
+    elif not isinstance(task := given.get("question", ""), str) or not task:
+        raise ConfigurationError("the parameter [question] must be given, as a string")
+    # Kept with the run, so that whichever replica is polled gives the same answer.
+    return task, given | ({"verbose": "true"} if verbose == "true" else {})
+
+
+def _memory_ids(memory_id: str | None, run_id: str) -> Json:
+    return {"memory_id": memory_id, "parent_interaction_id": run_id} if memory_id else {}
+
+
+def _inference(served: Served, result: Result[Any], user: User) -> Json:
+    """The body of an answer. A run that has none raises."""
+    concealed = served.is_concealed_from(user)
+    if result.status not in ("completed", "stopped"):
+        raise _no_answer(result, concealed=concealed)
+    start = result.all(RunStarted)[0]
+    ids = _memory_ids(start.conversation, result.run_id)
+    output = [{"name": name, "result": value} for name, value in ids.items()]
+    if served.declared:
+        verbose = start.parameters.get("verbose") == "true"
+        output += served.declared.outputs(result, verbose=verbose, concealed=concealed)
+    else:
+        answer = {"response": to_jsonable_python(result.output, inf_nan_mode="null")}
+        output.append({"name": "response", "dataAsMap": answer})
+    return {"inference_results": [{"output": output}]}
+
+
+def _no_answer(result: Result[Any], *, concealed: bool) -> HttpError:
+    run = f"Run {result.run_id}"
+    if result.status == "waiting":
+        return HttpError(409, f"{run} waits for a person. See /v1/runs/{result.run_id}.")
+    if result.status == "cancelled":
+        return HttpError(409, f"{run} was cancelled.")
+    # An exception's text can name the operator's servers.
+    detail = "" if concealed or result.reason == "error" else result.detail
+    return HttpError(424, f"{run} failed. {detail}".strip())
