@@ -30,7 +30,7 @@ from fourfold.runtime.kit import DEFAULT_RULES, DRAIN_SECONDS, Kit, Strategy
 from fourfold.runtime.output import OutputType
 from fourfold.runtime.replay import replay
 from fourfold.runtime.run import Stream, attend
-from fourfold.runtime.store import Decision, Store
+from fourfold.runtime.store import Decision, RunKey, Store
 from fourfold.stores import resolve_store
 from fourfold.strategies import resolve_strategy
 from fourfold.telemetry import Telemetry
@@ -221,7 +221,7 @@ class Agent(Generic[Output, Deps]):
             await self.store.request_cancel(key)
             if driver := self._host.holding.get(key):
                 driver.interrupt()
-            return await attend(Driver(self._host, key, abandon=True))
+            return await attend(Driver(self._host, key, purpose="close"))
 
     async def approve(self, run_id: str, approval_id: str, *, owner: str | None = None) -> None:
         await self._decide(run_id, owner, approval_id, "approval", Decision(True))
@@ -276,6 +276,12 @@ class Agent(Generic[Output, Deps]):
     def _launcher(
         self, task: Task | None, options: RunOptions[Deps]
     ) -> tuple[str, Callable[..., Driver]]:
+        key, start = self._request(task, options)
+        return key.run_id, partial(Driver, self._host, key, start, deps=options.get("deps"))
+
+    def _request(
+        self, task: Task | None, options: RunOptions[Deps]
+    ) -> tuple[RunKey, RunStarted | None]:
         if unknown := options.keys() - RunOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         run_id = options.get("run_id")
@@ -283,8 +289,7 @@ class Agent(Generic[Output, Deps]):
             raise ConfigurationError("give a task, or the run_id of a run to resume")
         run_id = os.urandom(12).hex() if run_id is None else run_id
         key = self._host.key(run_id, options.get("owner"))
-        start = None if task is None else self._start(task, options)
-        return run_id, partial(Driver, self._host, key, start, deps=options.get("deps"))
+        return key, None if task is None else self._start(task, options)
 
     def _start(self, task: Task, options: RunOptions[Deps]) -> RunStarted:
         parts = task if isinstance(task, list | tuple) else [task]

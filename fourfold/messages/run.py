@@ -46,6 +46,10 @@ class RunStarted(Event):
     conversation: str | None = None
     history: tuple[ChatMessage, ...] = ()
     parameters: Json = Field(default_factory=dict)
+    scheduled: bool = False
+    """It was handed to a fleet, so having no holder does not mean that its process died."""
+    trace: str = ""
+    """Then, the W3C traceparent of the submitter's span."""
 
 
 class RunEntered(Event):

@@ -53,6 +53,8 @@ async def ask(ctx: Context, request: Request[Any]) -> Any:
                 recorded.reason, recorded.detail, output=recorded.output, status=recorded.status
             )
         return _reply_form(type(request)).restore(recorded)
+    if run.pausing and not ctx.in_tool:
+        raise Abandoned
     route = ctx.kit.bus.route(type(request))
     spent = ctx.spent = []
     started = time.perf_counter()

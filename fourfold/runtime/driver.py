@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Literal
 
 from fourfold.errors import ConflictError, FourfoldError, ReplayError, StoreError
-from fourfold.messages import Event, Meta, RunEnded, RunEntered, RunStarted
+from fourfold.messages import RunEnded, RunEntered, RunStarted
 from fourfold.models.base import Usage
-from fourfold.result import Result, pending_approvals
-from fourfold.runtime import lease
+from fourfold.result import Result
+from fourfold.runtime import admission, lease
 from fourfold.runtime.audience import Audience, Feed
 from fourfold.runtime.conduct import begin, earlier_turns
 from fourfold.runtime.context import Context
 from fourfold.runtime.ending import Ending, until_it_ends
 from fourfold.runtime.execution import Execution
 from fourfold.runtime.halts import Abandoned
-from fourfold.runtime.host import Host
-from fourfold.runtime.journal import EventLog, Journal, read_events
+from fourfold.runtime.host import POLL_SECONDS, Host
+from fourfold.runtime.journal import EventLog, Journal
 from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord
 from fourfold.telemetry.spans import Tracing, traceparent
-from fourfold.values import shorten
 
 Interruption = Literal["cancelled", "caller_left", "suspended"]
+Purpose = Literal["work", "close", "scheduled"]
+"""The second replays a run only to end it. The third is a worker's delivery."""
 THREAD_GRACE_SECONDS = 5
 _WHY = {
     "cancelled": "The run was cancelled.",
@@ -43,10 +44,13 @@ class Driver:
         *,
         deps: Any = None,
         feed: Feed | None = None,
-        abandon: bool = False,
+        purpose: Purpose = "work",
+        retried: Callable[[Exception], bool] | None = None,
     ) -> None:
-        """With a `start` it begins the run, or joins it. Without one it resumes it, or with
-        `abandon` replays it only to close it."""
+        """With a `start` it begins the run, or joins it. Without one it resumes it.
+
+        An error for which `retried` is true is raised without ending the run.
+        """
         self.key = key
         self.journal: Journal | None = None
         self.was_held = False
@@ -58,7 +62,9 @@ class Driver:
         self._start = start
         self._deps = deps
         self._feed = feed
-        self._abandon = abandon
+        self._purpose = purpose
+        self._retried = retried
+        self._execution: Execution | None = None
         self._interruption: Interruption | None = None
         self._interruptible = False
         self._fed = 0
@@ -70,6 +76,13 @@ class Driver:
         if self._interruption is None:
             self._interruption = why
             self._cancel_task()
+
+    def pause(self) -> None:
+        """Stop at the next request, with nothing in flight, and leave the run resumable."""
+        if self._execution:
+            self._execution.pausing = True
+        else:
+            self.interrupt("suspended")
 
     def _cancel_task(self) -> None:
         if asyncio.current_task() is self.task:  # It might land after the point of no return.
@@ -85,7 +98,7 @@ class Driver:
     def _done(self, task: asyncio.Task[Result[Any]]) -> None:
         self._host.drivers.discard(self)
         self.admitted.set()
-        self._deps = None
+        self._deps = self._execution = None
         if self._feed:
             self._feed.close()
         if not task.cancelled():
@@ -95,7 +108,7 @@ class Driver:
         host, holder = self._host, lease.new_holder()
         try:
             self._allow_interruption()
-            async with host:
+            async with host.store if self._purpose == "close" else host:
                 try:
                     acquired = await self._acquire(holder)
                     if isinstance(acquired, Result):
@@ -107,13 +120,16 @@ class Driver:
                     self._detach()
         except asyncio.CancelledError:
             if self._interruption == "suspended":
-                raise FourfoldError(
-                    f"the agent was closed during run {self.key.run_id!r}, which can be resumed"
-                ) from None
+                raise self._closed() from None
             why = self._interruption or "caller_left"
             return Result("", "cancelled", why, _WHY[why], self.key.run_id, Usage(), [])
         finally:
             lease.let_go(holder)
+
+    def _closed(self) -> FourfoldError:
+        return FourfoldError(
+            f"the agent was closed during run {self.key.run_id!r}, which can be resumed"
+        )
 
     def _detach(self) -> None:
         journal, self.journal = self.journal, None
@@ -127,76 +143,43 @@ class Driver:
     async def _acquire(self, holder: str) -> Result[Any] | tuple[Journal, RunStarted]:
         """Hold the run, or else give the result that it has, or that its holder reaches."""
         host, store, key = self._host, self._host.store, self.key
-        if start := self._start:
-            now = time.time()
-            start = start.model_copy(update={"meta": Meta(run_id=key.run_id, seq=1, at=now)})
-            record = RunRecord(
-                key,
-                start.conversation,
-                shorten(start.task, 200).replace("\0", ""),
-                created=now,
-                updated=now,
-                holder=holder,
-                lease_until=now + store.lease_seconds,
-            )
+        if self._start:
             self._interruptible = False  # Or the store might have a run that nobody ends.
-            if await store.create(record, start.to_json()):
+            if start := await admission.create(store, key, self._start, holder):
                 self._fed = 1
-                journal = self._hold(record.epoch, EventLog([start]))
+                journal = self._hold(1, EventLog([start]))
                 journal.audience.tell(start)
                 return journal, start
         while True:
             self._allow_interruption()
             record = await host.record(key)
             events = EventLog(await store.read(key))
-            stored = self._same_start(events)
+            stored = admission.same_start(key, events, self._start)
             self.admitted.set()
             if (await host.record(key)).epoch != record.epoch:
                 continue  # It changed hands while its journal was being read.
             if lease.is_held(record):
                 await self._join()
                 continue
-            if not self._goes_on(record, events[-1]):
+            if not await self._goes_on(record, events):
                 if isinstance(end := events[-1], RunEnded):
                     self._catch_up(events)
                     return host.result(events, end)
                 raise StoreError(f"the journal of run {key.run_id!r} has lost its end")
             self._interruptible = False
-            if await store.claim(key, record.epoch, holder, time.time() + store.lease_seconds):
+            if await admission.claim(store, record, holder):
                 events.extend(await store.read(key, len(events)))
-                if record.state not in UNFINISHED and await self._is_overtaken(record):
-                    await store.append(key, record.epoch + 1, 0, [], 0, Release(record.state))
-                    raise ConflictError(
-                        f"run {key.run_id!r} cannot go on: its conversation has a later turn"
-                    )
                 return self._hold(record.epoch + 1, events), stored
 
-    def _same_start(self, events: EventLog) -> RunStarted:
-        stored, start = events[0] if events else None, self._start
-        if not isinstance(stored, RunStarted):
-            raise StoreError(f"the journal of run {self.key.run_id!r} has lost its beginning")
-        for name in ("task", "media", "conversation", "parameters") if start else ():
-            if getattr(start, name) != getattr(stored, name):
-                raise ConflictError(f"run {self.key.run_id!r} exists, with a different {name}")
-        return stored
-
-    def _goes_on(self, record: RunRecord, last: Event) -> bool:
-        if self._abandon:
+    async def _goes_on(self, record: RunRecord, events: EventLog) -> bool:
+        if self._purpose == "close":
             return record.state in UNFINISHED
-        if self._start is None:
-            return record.state in (*UNFINISHED, "error", "cancelled")
-        # A retried request wants the answer that its first try was cut off from.
-        was_cut_off = isinstance(last, RunEnded) and last.reason == "caller_left"
-        return was_cut_off or record.state in ("running", "error")
-
-    async def _is_overtaken(self, record: RunRecord) -> bool:
-        if record.conversation is None:
-            return False
-        agent, owner, _ = self.key
-        latest = await self._host.store.runs(
-            agent=agent, owner=owner, conversation=record.conversation, limit=1
+        if self._purpose == "work":
+            return admission.goes_on(record, events[-1], resumed=self._start is None)
+        # A scheduler may deliver twice, and must revive nothing that has ended meanwhile.
+        return record.state == "running" or (
+            record.state == "waiting" and await self._host.has_decision(self.key, events)
         )
-        return latest[0].key != self.key
 
     async def _join(self) -> None:
         if self._feed is None:
@@ -216,7 +199,7 @@ class Driver:
         if self._feed:
             self._catch_up(events)
             audience.feeds.append(self._feed)
-        cancel = (lambda: None) if self._abandon else self.interrupt
+        cancel = (lambda: None) if self._purpose == "close" else self.interrupt
         self.journal = Journal(host.store, self.key, epoch, events, audience, cancel)
         host.holding[self.key], self.was_held = self, True
         self.admitted.set()
@@ -224,50 +207,39 @@ class Driver:
 
     async def _queue(self, conversation: str) -> None:
         """Wait for the conversation's earlier runs to end, and close those that nobody holds."""
-        host, (agent, owner, run_id) = self._host, self.key
-        while True:
-            newest_first = await host.store.runs(
-                agent=agent, owner=owner, conversation=conversation, states=UNFINISHED, limit=None
-            )
-            ids = [record.key.run_id for record in newest_first]
-            ahead = newest_first[ids.index(run_id) + 1 :] if run_id in ids else []
-            if not ahead:
-                break
-            if waiting := next((record for record in ahead if record.state == "waiting"), None):
-                pending = pending_approvals(await read_events(host.store, waiting.key))
-                names = ", ".join(f"{approval.id} ({approval.tool})" for approval in pending)
-                raise ConflictError(
-                    f"conversation {conversation!r} waits for a person: run "
-                    f"{waiting.key.run_id!r} needs approval {names}. Resume or cancel that run."
-                )
-            if lease.is_held(ahead[0]):
-                await host.released(ahead[0].key)
+        host = self._host
+        while ahead := await admission.turn_ahead(host.store, self.key, conversation):
+            if lease.is_held(ahead):
+                await host.released(ahead.key)
+            elif (start := await admission.beginning(host.store, ahead.key)) and start.scheduled:
+                await asyncio.sleep(POLL_SECONDS)  # A worker will come for it.
             else:
-                await asyncio.wait([closing := Driver(host, ahead[0].key, abandon=True).task])
+                await asyncio.wait([closing := Driver(host, ahead.key, purpose="close").task])
                 if isinstance(closing.exception(), StoreError):
                     closing.result()
 
     async def _work(self, journal: Journal, start: RunStarted) -> Result[Any]:
         host, kit = self._host, self._host.kit
         tracing = Tracing.start(host.telemetry, self.key.run_id)
-        mode: Any = "abandon" if self._abandon else "live"
-        run = Execution(journal, host.limits, host.guard, tracing, mode)
+        closing = self._purpose == "close"
+        run = Execution(journal, host.limits, host.guard, tracing, "abandon" if closing else "live")
         await run.rebuild()
         ctx: Context = Context(run, self._deps, start.conversation, start.parameters)
         span = tracing and tracing.agent(
-            kit.name, kit.strategy_name, start.task, start.conversation, run.trace
+            kit.name, kit.strategy_name, start.task, start.conversation, run.trace, start.trace
         )
         with tracing.current(span) if tracing and span else nullcontext():
             run.log(logging.INFO, "run.started", agent=kit.name, resumed=bool(run.recorded))
-            ending = Ending(ctx, is_new=len(journal.events) == 1)
+            ending = Ending(ctx, is_new=len(journal.events) == 1 and not start.scheduled)
             try:
                 try:
                     await ctx.record(RunEntered(trace=traceparent() if tracing else ""))
                     self._allow_interruption()
-                    if start.conversation:
+                    if start.conversation and not closing:
                         await self._queue(start.conversation)
                     turns = await earlier_turns(host.store, self.key, start.conversation)
                     ending.opening = await begin(ctx, kit, start, turns)
+                    self._execution = run
                     await until_it_ends(ctx, ending)
                 finally:
                     self._interruptible = False
@@ -279,7 +251,13 @@ class Driver:
                 why = self._interruption or "caller_left"
                 ending.set("cancelled", why, _WHY[why], run.voice.said)
             except Exception as error:
-                if self._abandon and isinstance(error, Abandoned | ReplayError | ConflictError):
+                is_paused = run.pausing and isinstance(error, Abandoned)
+                if is_paused or (self._retried and self._retried(error)):
+                    await journal.release(Release("running"))
+                    if is_paused:
+                        raise self._closed() from None
+                    raise
+                if closing and isinstance(error, Abandoned | ReplayError | ConflictError):
                     ending.set("cancelled", "abandoned", _WHY["abandoned"])
                 else:
                     ending.fail(error)

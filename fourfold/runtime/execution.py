@@ -41,6 +41,7 @@ class Execution:
         """The approvals that they asked for."""
         self.turn = 0
         """Rises with each reply that is no observation: the asker has had time to think."""
+        self.pausing = False
         self.requests = 0
         self.seconds = 0.0
         """How long earlier processes worked on the run."""

@@ -10,7 +10,7 @@ from fourfold.errors import FourfoldError
 from fourfold.lifecycle import settle
 from fourfold.messages import Noted
 from fourfold.runtime import boundary
-from fourfold.runtime.halts import Halt, Waiting
+from fourfold.runtime.halts import Abandoned, Halt, Waiting
 
 if TYPE_CHECKING:
     from fourfold.runtime.context import Context
@@ -83,6 +83,6 @@ class Group(Generic[T]):
 
 def _rank(error: BaseException) -> int:
     """A cancel beats an error, and an error a halt. A person is asked before the run is stopped."""
-    if isinstance(error, Halt):
+    if isinstance(error, Halt) and not isinstance(error, Abandoned):
         return 2 if isinstance(error, Waiting) else 3
     return int(isinstance(error, Exception))

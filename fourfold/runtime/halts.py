@@ -32,7 +32,7 @@ class Waiting(Halt):
 
 
 class Abandoned(Halt):
-    """A run that is only replayed, to close it or to test the code, has left its journal."""
+    """The run may make no live request: it is pausing, or is replayed only to close or test it."""
 
 
 class Refused(Halt):

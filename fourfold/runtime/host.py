@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
 from fourfold.lifecycle import Resource
 from fourfold.messages import Approval, Event, RunEnded
-from fourfold.result import Result
+from fourfold.result import Result, pending_approvals
 from fourfold.runtime.audience import Feed
 from fourfold.runtime.budget import Limits
 from fourfold.runtime.guard import Guard
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fourfold.runtime.driver import Driver
 
 MAX_ID_CHARS = 256
+POLL_SECONDS = 0.2
 
 
 def checked_id(name: str, value: object) -> str:
@@ -38,7 +39,7 @@ def checked_id(name: str, value: object) -> str:
 def _pauses() -> Iterator[float]:
     yield from (0.01, 0.02, 0.05, 0.1)
     while True:
-        yield 0.2
+        yield POLL_SECONDS
 
 
 @dataclass(eq=False)
@@ -118,6 +119,10 @@ class Host(Resource):
                 await asyncio.wait([driver.task])
             else:
                 await asyncio.sleep(next(pauses))
+
+    async def has_decision(self, key: RunKey, events: Sequence[Event]) -> bool:
+        """Whether a person has answered anything that the run waits for."""
+        return any([await self.store.decision(key, a.id) for a in pending_approvals(events)])
 
     async def decide(self, key: RunKey, approval_id: str, kind: str, decision: Decision) -> None:
         record = await self.record(key)

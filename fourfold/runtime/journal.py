@@ -72,6 +72,7 @@ class Journal:
         self.stored = len(events)
         self.audience = audience
         self._epoch = epoch
+        self._lease = 0.0
         self._cancel: Callable[[], object] | None = cancel
         self._pending: list[tuple[bytes, Event, context.Context]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -101,6 +102,10 @@ class Journal:
     async def flush(self) -> None:
         wanted = len(self.events)
         while self.stored < wanted and self._writer:
+            await asyncio.shield(self._writer)
+        # A process that was frozen after its commit may have lost the run since.
+        while self._heartbeat and self._cancel and not self._failure and time.time() > self._lease:
+            self._writer = self._writer or asyncio.create_task(self._write_all())
             await asyncio.shield(self._writer)
         if self._failure:
             raise self._failure
@@ -150,10 +155,10 @@ class Journal:
             )
         except Exception as error:
             # A renewal that merely failed can be tried again. A lost entry would leave a gap.
-            if batch or release or isinstance(error, LeaseLostError):
+            if batch or release or isinstance(error, LeaseLostError) or time.time() > self._lease:
                 self._failure = _as_store_error(error)
             return
-        self.stored += len(batch)
+        self.stored, self._lease = self.stored + len(batch), lease_until
         for _, event, sender in batch:
             self.audience.tell(event, sender)
         if cancel and self._cancel:

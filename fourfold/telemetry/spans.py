@@ -95,9 +95,16 @@ class Tracing:
             span.set_attribute(name, self._content(text) or "")
 
     def agent(
-        self, name: str, strategy: str, task: str, conversation: str | None, earlier: str = ""
+        self,
+        name: str,
+        strategy: str,
+        task: str,
+        conversation: str | None,
+        earlier: str = "",
+        parent: str = "",
     ) -> Span:
-        """The span of a run or a sub-agent. `earlier` is the traceparent of what it resumes."""
+        """The span of a run or a sub-agent. `earlier` and `parent` are the traceparents of
+        what it resumes, and of a submitter in another process."""
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": name,
@@ -110,7 +117,8 @@ class Tracing:
         if earlier:
             paused = trace.get_current_span(_W3C.extract({"traceparent": earlier}))
             links.append(trace.Link(paused.get_span_context()))
-        span = self._start(f"invoke_agent {name}", "run", attributes, links=links)
+        under = _W3C.extract({"traceparent": parent}) if parent else None
+        span = self._start(f"invoke_agent {name}", "run", attributes, links=links, context=under)
         self._capture(span, "fourfold.task", task)
         return span
 

@@ -1,0 +1,84 @@
+"""Whether a run may begin or go on, as the store has it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from fourfold.errors import ConflictError, StoreError
+from fourfold.messages import Event, Meta, RunEnded, RunStarted
+from fourfold.result import pending_approvals
+from fourfold.runtime.journal import read_events
+from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord, Store
+from fourfold.values import shorten
+
+
+async def create(store: Store, key: RunKey, start: RunStarted, holder: str) -> RunStarted | None:
+    """The first event as it was stored, or None if the run exists."""
+    now = time.time()
+    start = start.model_copy(update={"meta": Meta(run_id=key.run_id, seq=1, at=now)})
+    task = shorten(start.task, 200).replace("\0", "")
+    lease_until = now + store.lease_seconds
+    record = RunRecord(
+        key, start.conversation, task, now, now, holder=holder, lease_until=lease_until
+    )
+    return start if await store.create(record, start.to_json()) else None
+
+
+def same_start(key: RunKey, events: Sequence[Event], start: RunStarted | None) -> RunStarted:
+    """The stored beginning, unless `start` asks for something else."""
+    if not (events and isinstance(stored := events[0], RunStarted)):
+        raise StoreError(f"the journal of run {key.run_id!r} has lost its beginning")
+    for name in ("task", "media", "conversation", "parameters") if start else ():
+        if getattr(start, name) != getattr(stored, name):
+            raise ConflictError(f"run {key.run_id!r} exists, with a different {name}")
+    return stored
+
+
+def goes_on(record: RunRecord, last: Event, *, resumed: bool) -> bool:
+    """Whether resuming the run, or starting it again, does more than return its result."""
+    if resumed:
+        return record.state in (*UNFINISHED, "error", "cancelled")
+    # A retried request wants the answer that its first try was cut off from.
+    was_cut_off = isinstance(last, RunEnded) and last.reason == "caller_left"
+    return was_cut_off or record.state in ("running", "error")
+
+
+async def claim(store: Store, record: RunRecord, holder: str) -> bool:
+    """Take the run, if it is still as the record says. Its epoch is then one higher."""
+    key = record.key
+    if not await store.claim(key, record.epoch, holder, time.time() + store.lease_seconds):
+        return False
+    # Checked after the claim, so that of a new turn and this one, at least one sees the other.
+    if record.conversation is not None and record.state not in UNFINISHED:
+        (latest,) = await store.runs(
+            agent=key.agent, owner=key.owner, conversation=record.conversation, limit=1
+        )
+        if latest.key != key:
+            await store.append(key, record.epoch + 1, 0, [], 0, Release(record.state))
+            raise ConflictError(
+                f"run {key.run_id!r} cannot go on: its conversation has a later turn"
+            )
+    return True
+
+
+async def turn_ahead(store: Store, key: RunKey, conversation: str) -> RunRecord | None:
+    """The unfinished turn just before this one. Raises if any before it waits for a person."""
+    newest_first = await store.runs(
+        agent=key.agent, owner=key.owner, conversation=conversation, states=UNFINISHED, limit=None
+    )
+    keys = [record.key for record in newest_first]
+    ahead = newest_first[keys.index(key) + 1 :] if key in keys else []
+    if waiting := next((record for record in ahead if record.state == "waiting"), None):
+        pending = pending_approvals(await read_events(store, waiting.key))
+        names = ", ".join(f"{approval.id} ({approval.tool})" for approval in pending)
+        raise ConflictError(
+            f"conversation {conversation!r} waits for a person: run "
+            f"{waiting.key.run_id!r} needs approval {names}. Resume or cancel that run."
+        )
+    return ahead[0] if ahead else None
+
+
+async def beginning(store: Store, key: RunKey) -> RunStarted | None:
+    first = [Event.from_json(entry) for entry in await store.read(key, 0, 1)]
+    return first[0] if first and isinstance(first[0], RunStarted) else None
