@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import importlib
+import asyncio
 import os
-import sys
-import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from fourfold import Agent, ConfigurationError, Tool, tool
+from fourfold import Agent, ConfigurationError, Tool
 from fourfold import tools as built_in
 from fourfold.cli.home import default_store
 from fourfold.cli.options import AgentOptions
 from fourfold.cli.terminal import notice
+from fourfold.service.config import Config, load_config
+from fourfold.service.declared import Declared, Environment, load_definition
+from fourfold.service.declared.importing import load, load_agent, load_tools
+from fourfold.service.declared.reading import is_document
 from fourfold.stores import MemoryStore, Store
 from fourfold.tools import Toolset, calculator
 
@@ -35,20 +36,37 @@ class Built:
     """With the model that was chosen, so that they build the same agent again."""
     folder: Path
     store_is_agents: bool
+    declared: Declared | None = None
 
 
 def build(options: AgentOptions, store: Store | None = None) -> Built:
     """`store` is where a run that is to go on was found."""
     folder = Path.cwd()
-    tools = [found for spec in options.tools or () for found in _load_tools(spec)]
+    tools = [found for spec in options.tools or () for found in load_tools(spec)]
     tools += _built_in_tools(options)
+    is_declared = is_document(options.agent or "")
+    if options.config and not is_declared:
+        raise ConfigurationError("--config needs --agent FILE, a definition in JSON or YAML")
     if options.agent is None and options.model is None:
         options = replace(options, model=_default_model())
     own = own_store(options.agent) if options.agent is not None and options.store is None else None
     chosen = store or (options.store if options.store is not None else own or default_store())
-    agent = _agent(options, tools, chosen)
+    declared = _declared(options, tools, chosen) if is_declared else None
+    agent = _limited(declared.agent, options) if declared else _agent(options, tools, chosen)
     deps = None if options.deps is None else load(options.deps)
-    return Built(agent, deps, options, folder, store_is_agents=agent.store is own)
+    return Built(agent, deps, options, folder, agent.store is own, declared)
+
+
+def _declared(options: AgentOptions, tools: list[Tool | Toolset], store: Store | str) -> Declared:
+    """The options' tools become types that the definition may use."""
+    for name in ("model", "strategy", "instructions", "calculator", "mcp"):
+        if getattr(options, name) is not None:
+            raise ConfigurationError(
+                f"--{name} does not go with a definition: set it there, or in --config"
+            )
+    definition = load_definition(options.agent or "")
+    config = load_config(options.config) if options.config else Config()
+    return asyncio.run(Environment(config, tools=tools).build(definition, store=store))
 
 
 def _built_in_tools(options: AgentOptions) -> Iterator[Tool | Toolset]:
@@ -83,7 +101,9 @@ def _built_in_tools(options: AgentOptions) -> Iterator[Tool | Toolset]:
 
 def own_store(spec: str) -> Store | None:
     """The database of the user's agent, if it has one."""
-    store = _load_agent(spec).store
+    if is_document(spec):
+        return None
+    store = load_agent(spec).store
     return None if isinstance(store, MemoryStore) else store
 
 
@@ -96,55 +116,24 @@ def _agent(
         store=store,
         instructions=options.instructions,
     )
-    base = Agent(settings.pop("model")) if options.agent is None else _load_agent(options.agent)
-    limits = given(
-        steps=options.max_steps,
-        tokens=options.max_tokens,
-        cost=options.max_cost,
-        seconds=options.max_seconds,
-    )
+    base = Agent(settings.pop("model")) if options.agent is None else load_agent(options.agent)
     tools = [*base.tools, *tools]
     wants_calculator = options.agent is None if options.calculator is None else options.calculator
     if not wants_calculator and options.calculator is not None:
         tools = [found for found in tools if found is not calculator]
     elif wants_calculator and all(found.name != calculator.name for found in tools):
         tools.append(calculator)
-    return base.replace(**settings, tools=tools, limits=replace(base.limits, **limits))
+    return _limited(base.replace(**settings, tools=tools), options)
 
 
-def load(spec: str) -> Any:
-    """What `module:name` names. The module is looked for in the current folder first."""
-    module, _, name = spec.partition(":")
-    if not name or module.endswith(".py") or "/" in module or not module.partition(".")[0]:
-        raise ConfigurationError(f"{spec!r} is not MODULE:NAME, such as shop.tools:refund")
-    if os.getcwd() not in sys.path[:1]:
-        sys.path.insert(0, os.getcwd())
-    try:
-        return attrgetter(name)(importlib.import_module(module))
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if frame.name == "<module>"]
-        where = f" ({own[0].filename}, line {own[0].lineno})" if own else ""
-        raise ConfigurationError(
-            f"cannot load {spec}: {type(error).__name__}: {error}{where}"
-        ) from error
-
-
-def _load_agent(spec: str) -> Agent[Any, Any]:
-    found = load(spec)
-    if not isinstance(found, Agent):
-        raise ConfigurationError(f"{spec} is of type {type(found).__name__}, not an Agent")
-    return found
-
-
-def _load_tools(spec: str) -> list[Tool | Toolset]:
-    found = load(spec)
-    items = found if isinstance(found, list | tuple) else [found]
-    for item in items:
-        if not (callable(item) or isinstance(item, Toolset)):
-            hint = "; use --agent" if isinstance(item, Agent) else ""
-            raise ConfigurationError(f"{spec} gives {type(item).__name__}, not a tool{hint}")
-    return [item if isinstance(item, Tool | Toolset) else tool(item) for item in items]
+def _limited(agent: Agent[Any, Any], options: AgentOptions) -> Agent[Any, Any]:
+    limits = given(
+        steps=options.max_steps,
+        tokens=options.max_tokens,
+        cost=options.max_cost,
+        seconds=options.max_seconds,
+    )
+    return agent.replace(limits=replace(agent.limits, **limits))
 
 
 def _default_model() -> str:

@@ -47,7 +47,14 @@ class AgentOptions:
     ] = None
     store: StoreUrl = None
     agent: Annotated[
-        str | None, _text("MODULE:NAME", "Your Agent. The other options override its settings.")
+        str | None,
+        _text(
+            "MODULE:NAME|FILE",
+            "Your Agent, whose settings the other options override, or a JSON or YAML definition.",
+        ),
+    ] = None
+    config: Annotated[
+        str | None, _text("FILE", "The models, indexes and servers that a definition names.")
     ] = None
     tools: Annotated[
         list[str] | None, _text("MODULE:NAME", "Your tool, or a list of tools. May be repeated.")

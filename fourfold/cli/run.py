@@ -35,6 +35,10 @@ def run(
     owner: Annotated[
         str | None, Option(metavar="TEXT", help="Whose run and conversation it is.")
     ] = None,
+    param: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Fills ${parameters.NAME}. May be repeated."),
+    ] = None,
 ) -> None:
     """Give an agent a task, and show the run as it happens."""
     from fourfold.cli.watch import Watch
@@ -43,11 +47,31 @@ def run(
         text = _read_text(sys.stdin.buffer, "stdin") if task == "-" else task
         parts = [text, *map(_attachment, attach or ())]
         built = build(options)
+        parameters = _parameters(param or [])
+        if built.declared:
+            if "question" in parameters:
+                raise ConfigurationError("TASK is the question; leave out --param question")
+            built.declared.request({"question": text} | parameters)  # Refuses a missing one.
         stream = built.agent.stream(
-            parts, deps=built.deps, conversation=conversation, run_id=run_id, owner=owner
+            parts,
+            deps=built.deps,
+            conversation=conversation,
+            run_id=run_id,
+            owner=owner,
+            parameters=parameters,
         )
         key = RunKey(built.agent.name, owner or "", stream.run_id)
         Watch(built, key, terminal).to_the_end(stream)
+
+
+def _parameters(pairs: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in pairs:
+        name, has_value, value = pair.partition("=")
+        if not (name and has_value) or name in found:
+            raise ConfigurationError(f"--param takes NAME=VALUE, once for each name, not {pair!r}")
+        found[name] = value
+    return found
 
 
 def _attachment(path: Path) -> str | Media:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -16,13 +16,16 @@ from fourfold.runtime.halts import Stop
 from fourfold.runtime.turns import think
 from fourfold.templates import LITERAL, as_text, fill, placeholders
 
+Arguments = Callable[[Context, Mapping[str, Any]], Mapping[str, Any]]
+"""Works out a call's arguments from the outputs so far, by step. It may raise `ValueError`."""
+
 
 @dataclass(frozen=True)
 class Call:
     """A step that calls one of the agent's tools."""
 
     tool: str
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    arguments: Mapping[str, Any] | Arguments = field(default_factory=dict)
     _: KW_ONLY
     name: str = ""
     """Defaults to the tool's."""
@@ -39,7 +42,9 @@ class Prompt:
 
 
 def _template(step: Call | Prompt) -> Any:
-    return dict(step.arguments) if isinstance(step, Call) else step.text
+    if isinstance(step, Prompt):
+        return step.text
+    return {} if callable(step.arguments) else dict(step.arguments)
 
 
 class Flow:
@@ -86,6 +91,8 @@ class Flow:
             with ctx.branch(f"step {name}") as scope:
                 try:
                     filled = fill(_template(step), lookup)
+                    if isinstance(step, Call) and callable(step.arguments):
+                        filled = dict(step.arguments(ctx, outputs))
                 except ValueError as error:
                     raise Stop("tool_failed", f"Step {name}: {error}", status="failed") from None
                 if isinstance(step, Call):

@@ -1,0 +1,88 @@
+"""AgentTool: one agent asks another."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from fourfold.agent import Agent
+from fourfold.errors import FourfoldError
+from fourfold.runtime.context import Context
+from fourfold.service.declared.binding import Binding
+from fourfold.service.declared.definition import ToolDefinition
+from fourfold.service.declared.parameters import from_caller
+from fourfold.templates import as_text
+from fourfold.tools import Tool, ToolError
+from fourfold.values import Json, digest
+
+if TYPE_CHECKING:
+    from fourfold.service.declared.agents import Declared
+
+Find = Callable[[str], Awaitable[tuple["Declared | Agent[Any, Any]", bool]]]
+"""From an id to the agent as it is now, and whether it is hidden."""
+_CALLERS = "_callers"
+"""The parameter that carries the chain of agents, also from one run into another."""
+_CYCLE = "The agents call each other in a cycle."
+
+
+def agent_tool(spec: ToolDefinition, find: Find) -> Binding:
+    agent_id = spec.settings.get("agent_id")
+    if not isinstance(agent_id, str) or not agent_id or "${" in agent_id:
+        raise ValueError("it needs an agent_id, which is text without placeholders")
+
+    async def ask(_ctx: Context, **arguments: Any) -> Any:
+        above = _ctx.parameters.get(_CALLERS)
+        callers = [*(above if isinstance(above, list) else ()), digest(_ctx.kit.name)]
+        if digest(agent_id) in callers:
+            raise ToolError(_CYCLE)
+        if len(callers) > _ctx.limits.depth:
+            raise ToolError(f"Agents may be nested {_ctx.limits.depth} deep at most.")
+        try:
+            found, is_hidden = await find(agent_id)
+        except Exception as error:  # Its message may describe a hidden agent.
+            raise ToolError(f"The agent {agent_id} does not exist, or cannot start.") from error
+        question = arguments.pop("input", _ctx.task)
+        parameters = from_caller(_ctx.parameters) | {"question": question} | arguments
+        parameters[_CALLERS] = callers
+        agent = found if isinstance(found, Agent) else found.agent
+        call = _in_own_run if is_hidden else _in_this_run
+        return await call(_ctx, agent, as_text(parameters["question"]), parameters)
+
+    question = {"type": "string", "description": "The question, with all that it needs to know."}
+    base = Tool(
+        name=spec.label,
+        description="Ask another agent.",
+        parameters={
+            "type": "object",
+            "properties": {"input": question},
+            "additionalProperties": True,
+        },
+        validator=dict,
+        fn=ask,
+        timeout=None,
+        delegates=True,
+    )
+    return Binding(spec, base, frozenset({"agent_id"}))
+
+
+async def _in_this_run(ctx: Context, agent: Agent[Any, Any], task: str, parameters: Json) -> Any:
+    handing_over = agent.as_tool()
+    assert handing_over.resource
+    ctx.parameters = parameters  # This context is the call's own.
+    async with handing_over.resource:
+        return await handing_over.fn(task, ctx)
+
+
+async def _in_own_run(ctx: Context, agent: Agent[Any, Any], task: str, parameters: Json) -> Any:
+    """Only the answer comes back. The id is the same on resume, which therefore joins the run."""
+    run_id = digest(*ctx.run.journal.key, ctx.path)
+    failure = f"The agent {agent.name} did not answer."
+    try:
+        result = await agent.run(
+            task, run_id=run_id, owner=ctx.owner, deps=ctx.deps, parameters=parameters
+        )
+    except FourfoldError:
+        raise ToolError(failure) from None
+    if result.status != "completed":
+        raise ToolError(f"{failure} {_CYCLE}" if _CYCLE in result.detail else failure)
+    return result.output

@@ -1,0 +1,185 @@
+"""A definition as an agent, and its requests and results in OpenSearch's form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fourfold.agent import Agent
+from fourfold.errors import ConfigurationError
+from fourfold.messages import Observation
+from fourfold.models import Model, ModelRequest, Reply
+from fourfold.result import Result
+from fourfold.runtime.budget import Limits
+from fourfold.service.declared.agent_tool import Find, agent_tool
+from fourfold.service.declared.binding import Binding, ServerTools
+from fourfold.service.declared.conduct import Conduct, Settings
+from fourfold.service.declared.definition import Definition, ToolDefinition
+from fourfold.service.declared.parameters import from_caller, names_in
+from fourfold.service.declared.tool_types import MAKERS, MCP_TYPES
+from fourfold.stores import Store
+from fourfold.templates import as_text, fill
+from fourfold.tools import Tool, Toolset
+from fourfold.values import MAX_NESTING, Json, nesting
+
+if TYPE_CHECKING:
+    from fourfold.service.declared.environment import Environment
+
+_HARMLESS = {
+    *("_llm_interface", "response_filter", "llm_response_filter", "no_escape_params", "verbose"),
+    *("disable_trace", "stop_when_no_tool_found", "executor_message_history_limit"),
+}
+
+
+@dataclass(frozen=True)
+class Declared:
+    agent: Agent[Any, Any]
+    definition: Definition
+    _conduct: Conduct
+
+    @property
+    def has_memory(self) -> bool:
+        return self.definition.type != "flow"
+
+    def request(self, parameters: Mapping[str, Any]) -> tuple[str, Json]:
+        """The task and the parameters for `agent.run`. Raises if one that is needed is missing."""
+        if nesting(dict(parameters)) > MAX_NESTING:
+            raise ConfigurationError(f"parameters may be nested {MAX_NESTING} deep at most")
+        given = {
+            k: v for k, v in from_caller(parameters).items() if k not in ("memory_id", "verbose")
+        }
+        self._conduct.check(given)
+        question = as_text(given.get("question", ""))
+        if "question" in given and not question.strip():
+            raise ConfigurationError("the parameter 'question' is empty")
+        # None says that the task is no question, and must not fill ${parameters.question}.
+        return question or as_text(given), {"question": None} | given
+
+    def outputs(
+        self, result: Result[Any], *, verbose: bool = False, concealed: bool = False
+    ) -> list[Json]:
+        """The entries of `inference_results[0].output` that follow the memory's ids."""
+        definition, answer = self.definition, as_text(result.output)
+        if concealed and result.status != "completed":  # The output would report its steps.
+            answer = "The agent stopped before it had an answer."
+        seen = [] if concealed else [e for e in result.all(Observation) if not e.meta.agent]
+        flagged = [spec.label for spec in definition.tools if spec.include_output_in_agent_response]
+        if definition.is_flow:
+            is_lone = definition.type == "flow" and len(definition.tools) == 1
+            if concealed or is_lone or result.status != "completed":
+                return [{"name": "response", "result": answer}]
+            texts = {event.call.name: event.text for event in seen}
+            return [
+                {
+                    "name": spec.label + ".output" * ("output_filter" in spec.settings),
+                    "result": texts.get(spec.label, ""),
+                }
+                for spec in definition.tools
+                if spec.label in flagged or spec is definition.tools[-1]
+            ]
+        if verbose and not concealed:
+            steps = [
+                text
+                for step in result.steps
+                if step.observation and not step.observation.meta.agent
+                for text in (step.thought, step.observation.content)
+            ]
+            return [{"name": "response", "result": text} for text in (*filter(None, steps), answer)]
+        data: Json = {"response": answer}
+        more: dict[str, list[str]] = {}
+        for event in seen:
+            if event.call.name in flagged and not event.is_error:
+                more.setdefault(f"{event.call.name}.output", []).append(event.text)
+        if more or (definition.type == "conversational" and not concealed):
+            data["additional_info"] = more
+        return [{"name": "response", "dataAsMap": data}]
+
+
+class _NoModel(Model):
+    """A flow's own. Its tools name theirs."""
+
+    name = "none"
+
+    async def complete(self, request: ModelRequest) -> Reply:
+        raise ConfigurationError("a flow agent has no model of its own")
+
+
+def declare(
+    definition: Definition,
+    environment: Environment,
+    name: str,
+    store: Store | str | None,
+    find: Find,
+) -> Declared:
+    types = {*MAKERS, "AgentTool", *MCP_TYPES, *environment.tools}
+    if lacking := sorted({spec.type for spec in definition.tools} - types):
+        raise ConfigurationError(
+            f"unsupported tool type {', '.join(lacking)}. The types are: {', '.join(sorted(types))}"
+        )
+    memory = definition.memory
+    if memory and definition.type != "flow" and memory.type.lower() != "conversation_index":
+        raise ConfigurationError(f"unsupported memory type {memory.type!r}; use conversation_index")
+    conduct = Conduct(definition)
+    served = [spec for spec in definition.tools if spec.type in MCP_TYPES]
+    bindings = [_bind(s, environment, find) for s in definition.tools if s.type not in MCP_TYPES]
+    _check_parameters(definition, bindings)
+    tools: list[Tool | Toolset] = [conduct.offer(binding) for binding in bindings]
+    if connectors := conduct.settings.mcp_connectors:
+        servers = [(environment.server(c.mcp_connector_id), c.tool_filters) for c in connectors]
+        tools.append(
+            ServerTools(servers, served, conduct.offer, offers_rest=not definition.is_flow)
+        )
+    elif served:
+        raise ConfigurationError(f"tool {served[0].label!r} needs parameters.mcp_connectors")
+    agent: Agent[Any, Any] = Agent(
+        environment.model(definition.llm.model_id) if definition.llm else _NoModel(),
+        name=name,
+        tools=tools,
+        strategy=conduct,
+        limits=Limits(**environment.config.limits.model_dump()),
+        store=store,
+    )
+    return Declared(agent, definition, conduct)
+
+
+def _bind(spec: ToolDefinition, environment: Environment, find: Find) -> Binding:
+    try:
+        if spec.type == "AgentTool":
+            return agent_tool(spec, find)
+        if spec.type in MAKERS:
+            return MAKERS[spec.type](spec, environment)
+        return Binding(spec, environment.tools[spec.type])
+    except ValueError as error:
+        raise ConfigurationError(f"tool {spec.label!r}: {error}") from None
+
+
+def _check_parameters(definition: Definition, bindings: list[Binding]) -> None:
+    """Refuse a setting that nothing would read, and an output that will never be there."""
+    used = names_in([definition.settings, *[spec.settings for spec in definition.tools]])
+    known = {*Settings.model_fields, *_HARMLESS, *used}
+    if definition.is_flow:
+        known = known - ({"system_prompt", "prompt"} - used)
+        known = known.union(["question"], *[binding.open_names for binding in bindings])
+    if unknown := sorted(definition.settings.keys() - known):
+        raise ConfigurationError(
+            f"unsupported parameter {', '.join(unknown)}: it is no setting that is known here, "
+            "and no placeholder uses it"
+        )
+    earlier: set[str] = set()
+
+    def stand_in(placeholder: str) -> str:
+        is_output = placeholder.startswith("parameters.") and placeholder.endswith(".output")
+        if is_output and placeholder not in earlier:
+            raise KeyError(placeholder)
+        return ""
+
+    for spec in definition.tools:
+        try:
+            fill(spec.settings, stand_in)
+        except ValueError as error:
+            raise ConfigurationError(
+                f"tool {spec.label!r}: {error}: it is not the output of an earlier tool in a flow"
+            ) from None
+        if definition.is_flow:
+            earlier.add(f"parameters.{spec.label}.output")

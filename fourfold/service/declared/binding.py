@@ -1,0 +1,266 @@
+"""A tool together with what its definition fixes. Others fill in only what is left open."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from fourfold.errors import ConfigurationError
+from fourfold.plans import output_at
+from fourfold.runtime.context import Context
+from fourfold.service.declared.definition import ToolDefinition
+from fourfold.service.declared.parameters import is_reserved, lookup, names_in
+from fourfold.templates import as_text, as_value, fill, fill_json
+from fourfold.tools import Tool, ToolError, Toolset
+from fourfold.values import Json
+
+_PATH = re.compile(r"\$(\.[\w-]+|\[\d+\])*")
+_ASKED = {"input", "question"}
+"""Where a model calls the tool, its own `input` fills these placeholders."""
+
+
+def is_json_shaped(template: Any) -> bool:
+    return isinstance(template, str) and template.lstrip().startswith("{")
+
+
+@dataclass(frozen=True)
+class Binding:
+    spec: ToolDefinition
+    base: Tool
+    static: frozenset[str] = frozenset()
+    """The settings that went into making `base`."""
+
+    def __post_init__(self) -> None:
+        settings = self.spec.settings
+        known = {"input", "description", "output_filter", *self.static, *names_in(settings)}
+        if unknown := settings.keys() - known - self._fixed.keys():
+            takes = ", ".join(sorted({*self._properties, *self.static})) or "none"
+            raise ValueError(f"unsupported parameter {min(unknown)!r}; it takes: {takes}")
+        if unknown := self.spec.attributes.keys() - {"strict"}:
+            raise ValueError(f"attributes.{min(unknown)} is not supported")
+        if not _PATH.fullmatch(as_text(settings.get("output_filter", "$"))):
+            raise ValueError("output_filter takes only a plain path, such as $.items[0].name")
+        if not self._takes_any and (unknown := self._input_keys() - self._properties.keys()):
+            raise ValueError(f"input has {min(unknown)!r}, which the tool does not take")
+
+    @property
+    def _properties(self) -> Json:
+        return dict(
+            self.base.parameters.get("properties") or self.base.shown_parameters["properties"]
+        )
+
+    @property
+    def _required(self) -> list[str]:
+        return list(self.base.shown_parameters.get("required", ()))
+
+    @property
+    def _takes_any(self) -> bool:
+        return bool(self.base.parameters.get("additionalProperties"))
+
+    @property
+    def _fixed(self) -> Json:
+        properties, apart = self._properties, {"input", "output_filter", *self.static}
+        return {
+            name: value
+            for name, value in self.spec.settings.items()
+            if name not in apart
+            and (name in properties or (self._takes_any and name != "description"))
+        }
+
+    @property
+    def open_names(self) -> set[str]:
+        """The parameters that a flow may take from its caller."""
+        if "input" in self.spec.settings:
+            return set()
+        return {"input", *self._required} - self._fixed.keys()
+
+    def _input_keys(self) -> set[str]:
+        """The arguments that `input` fixes, whatever fills its placeholders."""
+        template = self.spec.settings.get("input")
+        if is_json_shaped(template):
+            try:
+                template = fill_json(str(template), lambda name: name)
+            except ValueError as error:
+                raise ValueError(f"input is {error}") from None
+        return set() if template is None else set(self._spread(template, exact=False))
+
+    def _spread(self, given: Any, *, exact: bool = True) -> Json:
+        """An `input` as arguments: an object's own, or else the one argument that it can mean."""
+        if isinstance(given, dict):
+            return given
+        left = [name for name in self._required if name not in self._fixed]
+        if "input" in self._properties:
+            return {"input": given}
+        # Text for a lone text argument stays text, even if it looks like JSON.
+        if len(left) == 1 and self._properties.get(left[0], {}).get("type") == "string":
+            return {left[0]: given}
+        if isinstance(parsed := as_value(given), dict):
+            return parsed if left != ["query"] or "index" in parsed else {"query": parsed}
+        if len(left) == 1:
+            return {left[0]: given}
+        if left and exact:
+            raise ValueError(f"input must be a JSON object with {', '.join(left)}")
+        return dict.fromkeys(left)
+
+    def fixed_arguments(self, values: Mapping[str, Any]) -> Json:
+        find = lookup(values, self.spec.settings)
+        template, arguments = self.spec.settings.get("input"), {}
+        if is_json_shaped(template):
+            arguments = fill_json(str(template), find)
+        elif isinstance(template, dict):
+            arguments = fill(template, find)
+        elif template is not None:
+            arguments = self._spread(as_text(fill(template, find)))
+        return self._typed(arguments | fill(self._fixed, find))
+
+    def flow_arguments(self, values: Mapping[str, Any]) -> Json:
+        names, given = self.open_names, {}
+        if "input" in names and "input" in values:
+            given = self._spread(as_text(values["input"]))
+        given = {
+            k: v for k, v in {**values, **given}.items() if k in names and k in self._properties
+        }
+        if "input" in names and "input" in self._required and "question" in values:
+            given.setdefault("input", values["question"])
+        arguments = self._typed(given) | self.fixed_arguments(values)
+        if missing := [name for name in self._required if name not in arguments]:
+            raise ValueError(f"the parameter {missing[0]!r} has no value")
+        return arguments
+
+    def check(self, values: Mapping[str, Any]) -> None:
+        """Raise if the caller left something out. What earlier tools will give is not known yet."""
+        if any(map(is_reserved, names_in(self.spec.settings))):
+            fill([self.spec.settings.get("input"), self._fixed], lookup(values, self.spec.settings))
+        else:
+            self.flow_arguments(values)
+
+    def _typed(self, arguments: Json) -> Json:
+        """OpenSearch's clients send every value as text, and a number may fill a text."""
+        typed, properties = dict(arguments), self._properties
+        for name, value in arguments.items():
+            kind = schema.get("type") if isinstance(schema := properties.get(name), dict) else None
+            if kind == "string":
+                typed[name] = as_text(value)
+            elif kind in ("object", "array", "integer", "number", "boolean"):
+                typed[name] = as_value(value)
+        return typed
+
+    def for_flow(self) -> Tool:
+        """It is called with `flow_arguments`."""
+        return self._wrapped(self.base.parameters, dict, lambda ctx, arguments: arguments)
+
+    def for_model(self, values: Callable[[Context], Json]) -> Tool:
+        """It shows, and accepts, only the arguments that are open."""
+        shown, taken = self.base.shown_parameters, {*self._fixed, *self._input_keys()}
+        properties = {k: v for k, v in shown["properties"].items() if k not in taken}
+        required = [name for name in self._required if name in properties]
+        is_asked = bool(_ASKED & names_in(self.spec.settings))
+        if is_asked:
+            properties["input"] = {"type": "string", "description": "What to ask or look for."}
+            required = list(dict.fromkeys([*required, "input"]))
+
+        def validate(arguments: Json) -> Json:
+            if unknown := arguments.keys() - properties.keys():
+                raise ValueError(f"{min(unknown)[:100]}: no such parameter")
+            if missing := [name for name in required if name not in arguments]:
+                raise ValueError(f"{missing[0]}: required")
+            return arguments
+
+        def whole(ctx: Context, arguments: Json) -> Json:
+            asked = dict.fromkeys(_ASKED, arguments["input"]) if is_asked else {}
+            own = {k: v for k, v in arguments.items() if k in shown["properties"]}
+            return self._typed(own) | self.fixed_arguments(values(ctx) | asked)
+
+        schema = {"properties": properties, "required": required, "additionalProperties": False}
+        return self._wrapped(shown | schema, validate, whole)
+
+    def _wrapped(
+        self, schema: Json, validate: Callable[[Json], Json], whole: Callable[[Context, Json], Json]
+    ) -> Tool:
+        base, settings = self.base, self.spec.settings
+
+        def keywords(ctx: Context, arguments: Json) -> Json:
+            try:
+                return base.validate(whole(ctx, arguments))
+            except ValueError as error:
+                raise ToolError(f"Invalid arguments: {error}") from None
+
+        def passed_to(callback: Any) -> Any:
+            async def call(_ctx: Context, **arguments: Any) -> Any:
+                return await callback(_ctx, keywords(_ctx, arguments))
+
+            return callback and call
+
+        async def filtered(ctx: Context, arguments: Json) -> Any:
+            value = await base.call(ctx, arguments)
+            if path := re.findall(r"[\w-]+", settings.get("output_filter", "")):
+                try:
+                    return output_at(as_value(as_text(value)), path)
+                except ValueError as error:
+                    raise ToolError(f"The call ran, but {error}.") from None
+            return value
+
+        own = None if "description" in self._fixed else settings.get("description")
+        return Tool(
+            name=self.spec.label,
+            description=self.spec.description or as_text(own or base.description),
+            parameters=schema,
+            validator=validate,
+            fn=passed_to(filtered),
+            approval=passed_to(base.needs_approval) or base.approval,
+            verify=passed_to(base.check),
+            effect=base.effect,
+            timeout=base.timeout,
+            poll=base.poll,
+            resource=base.resource,
+            delegates=base.delegates,
+        )
+
+
+class ServerTools(Toolset):
+    """The tools of a definition's MCP connectors, which are known only once they are open."""
+
+    name = "mcp"
+
+    def __init__(
+        self,
+        servers: Sequence[tuple[Toolset, Sequence[re.Pattern[str]]]],
+        specs: Iterable[ToolDefinition],
+        offer: Callable[[Binding], Tool],
+        *,
+        offers_rest: bool,
+    ) -> None:
+        self._servers, self._specs = servers, list(specs)
+        self._offer, self._offers_rest = offer, offers_rest
+
+    async def open(self) -> None:
+        async with AsyncExitStack() as stack:
+            for server, _ in self._servers:
+                await stack.enter_async_context(server)
+            self._opened = stack.pop_all()
+
+    async def close(self) -> None:
+        await self._opened.aclose()
+
+    async def tools(self) -> Sequence[Tool]:
+        listed = [
+            tool
+            for server, filters in self._servers
+            for tool in await server.tools()
+            if not filters or any(pattern.fullmatch(tool.name) for pattern in filters)
+        ]
+        tools = []
+        for spec in self._specs:
+            found = [tool for tool in listed if tool.name == spec.label]
+            try:
+                if len(found) != 1:
+                    names = ", ".join(tool.name for tool in listed)
+                    raise ValueError(f"exactly one MCP connector must have it; they have: {names}")
+                tools.append(self._offer(Binding(spec, found[0])))
+            except ValueError as error:
+                raise ConfigurationError(f"tool {spec.label!r}: {error}") from None
+        bound = {spec.label for spec in self._specs}
+        return tools + [tool for tool in listed if self._offers_rest and tool.name not in bound]

@@ -1,0 +1,113 @@
+"""A definition's form. What it names is checked later, against the configuration."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from fourfold.service.declared.reading import Count, Section, read_file
+from fourfold.templates import PLACEHOLDER
+from fourfold.values import Json
+
+_SECRET = re.compile(
+    r"(.*[_.-])?(credentials?|password|authorization|(api|access|secret)[_-]?key|"
+    r"(session|access|auth|bearer)[_-]?token|secret)",
+    re.IGNORECASE,
+)
+_SET_BY_THE_SERVER = ("is_hidden", "created_time", "last_updated_time")
+
+Name = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\p{C}]*$")]
+AgentType = Annotated[
+    Literal["flow", "conversational_flow", "conversational", "plan_execute_and_reflect"],
+    BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given),
+]
+
+
+class ToolDefinition(Section):
+    type: Name
+    name: Name | None = None
+    description: str = ""
+    parameters: Json = Field(default_factory=dict)
+    config: Json = Field(default_factory=dict)
+    attributes: Json = Field(default_factory=dict)
+    include_output_in_agent_response: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name or self.type
+
+    @property
+    def settings(self) -> Json:
+        return {k: v for k, v in (self.parameters | self.config).items() if v is not None}
+
+
+class Llm(Section):
+    model_id: Name
+    parameters: Json = Field(default_factory=dict)
+
+
+class Memory(Section):
+    type: str = "conversation_index"
+    window_size: Count | None = None
+
+
+class Definition(Section):
+    name: Name
+    type: AgentType
+    description: str = ""
+    llm: Llm | None = None
+    tools: list[ToolDefinition] = Field(default_factory=list, max_length=200)
+    parameters: Json = Field(default_factory=dict)
+    memory: Memory | None = None
+    app_type: str = ""
+    context_management_name: str = ""
+    """A long history is compacted whatever this says."""
+
+    @property
+    def is_flow(self) -> bool:
+        return self.type in ("flow", "conversational_flow")
+
+    @property
+    def settings(self) -> Json:
+        given = self.parameters | (self.llm.parameters if self.llm else {})
+        return {name: value for name, value in given.items() if value is not None}
+
+    def public(self) -> Json:
+        """As it was given. One that holds credentials is never parsed."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_registered(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            return body
+        if body.get("model") is not None:
+            raise ValueError(
+                "the inline `model` block (model_provider, credential) is not supported: "
+                "give llm.model_id, and map that id in the configuration"
+            )
+        return {key: value for key, value in body.items() if key not in _SET_BY_THE_SERVER}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.is_flow and not self.tools:
+            raise ValueError(f"a {self.type} agent needs at least one tool")
+        if not (self.is_flow or self.llm):
+            raise ValueError(f"a {self.type} agent needs llm.model_id")
+        labels = [tool.label for tool in self.tools]
+        if repeated := next((label for label in labels if labels.count(label) > 1), None):
+            raise ValueError(f"two tools are named {repeated!r}; give each a name of its own")
+        sections = [self.parameters, self.llm.parameters if self.llm else {}]
+        sections += [part for t in self.tools for part in (t.parameters, t.config, t.attributes)]
+        for key, value in (pair for section in sections for pair in section.items()):
+            found = isinstance(value, str) and PLACEHOLDER.fullmatch(value)
+            if _SECRET.fullmatch(key) and not (found and not found[3]):
+                raise ValueError(f"{key}: credentials belong in the configuration, not inline")
+        return self
+
+
+def load_definition(path: str | os.PathLike[str]) -> Definition:
+    return read_file(path, Definition.parse)

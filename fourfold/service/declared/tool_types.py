@@ -1,0 +1,247 @@
+"""OpenSearch's tool types, made of our tools. Each maker raises `ValueError` for bad settings."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from fourfold.history import History, UserMessage
+from fourfold.models import Model, ModelRequest
+from fourfold.runtime.context import Context
+from fourfold.service.declared.binding import Binding
+from fourfold.service.declared.definition import ToolDefinition
+from fourfold.service.declared.parameters import names_in
+from fourfold.service.declared.reading import Count, Section
+from fourfold.templates import as_value
+from fourfold.tools import ToolError, tool
+from fourfold.values import Json, encodable
+
+if TYPE_CHECKING:
+    from fourfold.service.declared.environment import Environment
+    from fourfold.tools.retrieval import Passage
+
+MCP_TYPES = ("McpSseTool", "McpStreamableHttpTool")
+PASSAGES = "\ue000passages\ue000"
+"""Holds the place of ${parameters.output_field} in a RAGTool's prompt until the search is done."""
+_NO_MATCH = "Can not get any match from search result."
+_RAG_PROMPT = "Answer from this context.\n\nContext:\n{}\n\nQuestion: {}"
+
+
+def _as_list(given: Any) -> Any:
+    parsed = as_value(given)
+    return parsed if isinstance(parsed, list) else [given]
+
+
+class _Cluster(Section):
+    cluster: str | None = None
+
+
+class _Search(_Cluster):
+    return_raw_response: bool = False
+
+
+class _Reply(Section):
+    """These pick the text out of a provider's reply, as our models do unasked."""
+
+    response_field: str = ""
+    response_filter: str = ""
+
+
+class _Ask(_Reply):
+    model_id: str
+
+
+class _Vectors(_Cluster):
+    embedding_field: str | None = None
+    source_field: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    doc_size: Annotated[Count, Field(ge=1, le=200)] = 2
+    k: Annotated[Count, Field(ge=1, le=10_000)] = 10
+    nested_path: str | None = None
+
+
+class _VectorDb(_Vectors):
+    model_id: str
+
+
+class _Rag(_Vectors, _Reply):
+    embedding_model_id: str
+    inference_model_id: str = ""
+    query_type: Literal["neural"] = "neural"
+    enable_content_generation: bool = True
+
+
+def _static(kind: type[Section], spec: ToolDefinition) -> tuple[Any, frozenset[str]]:
+    names = frozenset(kind.model_fields)
+    return kind.parse({k: v for k, v in spec.settings.items() if k in names}), names
+
+
+def _vector_db(spec: ToolDefinition, environment: Environment) -> Binding:
+    settings, names = _static(_VectorDb, spec)
+    nearest = _nearest(spec, settings, settings.model_id, environment)
+
+    async def search(index: str, input: str) -> str:
+        """Find the documents that are nearest in meaning to the input."""
+        return await nearest(index, input)
+
+    return Binding(spec, tool(search, effect="read"), names)
+
+
+def _ml_model(spec: ToolDefinition, environment: Environment) -> Binding:
+    settings, names = _static(_Ask, spec)
+    model = environment.model(settings.model_id)
+
+    async def prompted(ctx: Context, prompt: str, system_prompt: str = "", input: str = "") -> str:
+        """Ask a language model."""
+        return await _answer(ctx, model, prompt, system_prompt)
+
+    async def unprompted(ctx: Context, input: str, system_prompt: str = "") -> str:
+        """Ask a language model."""
+        return await _answer(ctx, model, input, system_prompt)
+
+    ask = tool(prompted if "prompt" in spec.settings else unprompted, effect="read", timeout=None)
+    closed = {"system_prompt": ""} | ({"input": ""} if "prompt" in spec.settings else {})
+    return Binding(_with_defaults(spec, closed), tool(ask, resource=model), names)
+
+
+def _rag(spec: ToolDefinition, environment: Environment) -> Binding:
+    settings, names = _static(_Rag, spec)
+    nearest = _nearest(spec, settings, settings.embedding_model_id, environment)
+    generates = settings.enable_content_generation
+    model = environment.model(settings.inference_model_id) if generates else None
+
+    async def answer(ctx: Context, index: str, input: str, prompt: str = "") -> str:
+        """Answer a question from the documents that are nearest to it in meaning."""
+        found = await nearest(index, input)
+        if model is None:
+            return found
+        text = prompt.replace(PASSAGES, found) if prompt else _RAG_PROMPT.format(found, input)
+        return await _answer(ctx, model, text)
+
+    made = tool(answer, effect="read", timeout=None)
+    spec = _with_defaults(spec, {"prompt": "", "output_field": PASSAGES})
+    return Binding(spec, tool(made, resource=model) if model else made, names | {"output_field"})
+
+
+def _with_defaults(spec: ToolDefinition, defaults: Json) -> ToolDefinition:
+    return spec.model_copy(update={"parameters": defaults | spec.settings})
+
+
+async def _answer(ctx: Context, model: Model, prompt: str, system: str = "") -> str:
+    history = History([UserMessage(text=encodable(prompt))], system=encodable(system))
+    reply = await ctx.complete(ModelRequest(history, use_tools=False), model)
+    if reply.stop != "answer":
+        raise ToolError(f"The model gave no whole answer ({reply.stop}).")
+    return reply.message.text
+
+
+def _nearest(
+    spec: ToolDefinition, settings: _Vectors, model_id: str, environment: Environment
+) -> Callable[[str, str], Awaitable[str]]:
+    embedder, embedded = environment.embedder(model_id), environment.config.indexes
+    if not isinstance(named := spec.settings.get("index"), str):
+        raise ValueError("it needs the name of an index")
+    if named not in embedded and not (embedded and names_in(named)):
+        if not environment.clusters:
+            raise ValueError(f"the configuration has no cluster, and no {named!r} under indexes")
+        _check_index(named, environment.cluster(settings.cluster).indices)
+        if not settings.embedding_field:
+            raise ValueError("it needs an embedding_field")
+
+    async def nearest(index: str, text: str) -> str:
+        if index in embedded:
+            passages = await environment.index(index, model_id).search(text, settings.doc_size)
+            hits = [_hit(index, passage, settings.source_field) for passage in passages]
+        elif environment.clusters and settings.embedding_field:
+            found = await environment.cluster(settings.cluster).knn(
+                index,
+                settings.embedding_field,
+                text,
+                k=settings.k,
+                size=settings.doc_size,
+                source=settings.source_field,
+                nested_path=settings.nested_path,
+                embedder=embedder,
+            )
+            hits = found["hits"]["hits"]
+        else:
+            raise ToolError(f"{index[:100]!r} is not an index that may be read.")
+        return _lines(hits) or _NO_MATCH
+
+    return nearest
+
+
+def _check_index(named: Any, allowed: Iterable[str]) -> None:
+    if isinstance(named, str) and not (names_in(named) or {"*", ","} & set(named)):
+        if not any(fnmatchcase(named, pattern) for pattern in allowed):
+            raise ValueError(f"the configuration does not allow the index {named!r}")
+
+
+def _hit(index: str, passage: Passage, wanted: list[str] | None) -> Json:
+    """The passage's text goes by the first name in `wanted` that is no other field's."""
+    fields = {"source": passage.source, "location": passage.location} | passage.fields
+    text_name = next((name for name in wanted or () if name not in fields), "text")
+    fields[text_name] = passage.text
+    source = {name: fields[name] for name in wanted or fields if name in fields}
+    return {"_index": index, "_id": passage.id, "_score": passage.score, "_source": source}
+
+
+def _lines(hits: Iterable[Json]) -> str:
+    keys = ("_index", "_id", "_score", "_source")
+    return "".join(_line({key: hit.get(key) for key in keys}) for hit in hits)
+
+
+def _line(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n"
+
+
+def _search_index(spec: ToolDefinition, environment: Environment) -> Binding:
+    settings, names = _static(_Search, spec)
+    cluster = environment.cluster(settings.cluster)
+    _check_index(spec.settings.get("index"), cluster.indices)
+
+    async def search(index: str, query: dict[str, Any]) -> Any:
+        """Search an OpenSearch index. Returns one line of JSON for each hit.
+
+        Args:
+            query: The whole request body, such as {"query": {"match": {"title": "tea"}}, "size": 5}.
+        """
+        found = await cluster.search(index, query)
+        if settings.return_raw_response:
+            return found
+        if found.get("timed_out") or found["_shards"]["failed"]:
+            raise ToolError("The search timed out, or some of its shards failed.")
+        rest = {key: found[key] for key in ("aggregations", "suggest") if key in found}
+        return _lines(found["hits"]["hits"]) + (_line(rest) if rest else "")
+
+    return Binding(spec, tool(search, effect="read", resource=cluster), names)
+
+
+def _list_index(spec: ToolDefinition, environment: Environment) -> Binding:
+    settings, names = _static(_Cluster, spec)
+    listing = environment.cluster(settings.cluster).tools()[0]
+    return Binding(spec, listing, names)
+
+
+def _index_mapping(spec: ToolDefinition, environment: Environment) -> Binding:
+    settings, names = _static(_Cluster, spec)
+    cluster = environment.cluster(settings.cluster)
+
+    async def mapping(index: str | list[str]) -> Json:
+        """Show the fields of OpenSearch indices, and their types."""
+        return await cluster.mapping(",".join(_as_list(index)))
+
+    return Binding(spec, tool(mapping, effect="read", resource=cluster), names)
+
+
+MAKERS: dict[str, Callable[[ToolDefinition, Environment], Binding]] = {
+    "VectorDBTool": _vector_db,
+    "MLModelTool": _ml_model,
+    "RAGTool": _rag,
+    "SearchIndexTool": _search_index,
+    "ListIndexTool": _list_index,
+    "IndexMappingTool": _index_mapping,
+}
