@@ -7,6 +7,7 @@ from fourfold.cli.options import grouped
 from fourfold.cli.resume import approve, resume
 from fourfold.cli.run import run
 from fourfold.cli.runs import delete, prune, runs
+from fourfold.cli.serve import serve
 from fourfold.cli.show import show
 
 app = typer.Typer(
@@ -23,7 +24,7 @@ def fourfold() -> None:
     """Run agents from the terminal."""
 
 
-for command in (run, runs, show, resume, approve, delete, prune, index):
+for command in (run, runs, show, resume, approve, delete, prune, index, serve):
     app.command()(grouped(command))
 
 

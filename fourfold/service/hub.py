@@ -1,0 +1,209 @@
+"""The agents that a service offers, and their runs as a whole. It knows nothing of HTTP routes."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from fourfold.agent import Agent
+from fourfold.errors import ConfigurationError, FourfoldError
+from fourfold.lifecycle import Resource, settle
+from fourfold.runtime.lease import is_held
+from fourfold.service.access import User
+from fourfold.service.declared import Declared, Definition, Environment
+from fourfold.service.refusals import HttpError
+from fourfold.service.registry import Registration, Registry
+from fourfold.stores import RunRecord, Store
+from fourfold.telemetry.logs import log
+
+_OPEN_AGENTS = 256
+_CLAIM_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Served:
+    """An agent, open and ready. Its name, which scopes its runs, is its id."""
+
+    agent: Agent[Any, Any]
+    declared: Declared | None = None
+    registration: Registration | None = None
+
+    def is_concealed_from(self, user: User) -> bool:
+        return bool(self.registration and self.registration.is_concealed_from(user))
+
+
+class Hub(Resource):
+    def __init__(
+        self,
+        store: Store,
+        environment: Environment,
+        *,
+        agents: Sequence[Agent[Any, Any] | Definition] = (),
+        deps: Callable[[str], Any] | None = None,
+        max_runs: int = 1000,
+        drain_seconds: float = 30,
+    ) -> None:
+        """`agents` are served under their names. `deps` is given each run's owner."""
+        self.store = store
+        self.registry = Registry(store)
+        self.environment = environment
+        self.is_open = self.accepting = False
+        self._given = agents
+        self._deps = deps
+        self._max_runs = max_runs
+        self.drain_seconds = drain_seconds
+        self.fixed: dict[str, Served] = {}
+        self._registered: dict[tuple[str, int], Served] = {}
+
+    async def open(self) -> None:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.store)
+            await stack.enter_async_context(self.environment)
+            self.fixed = {}
+            for given in self._given:
+                if given.name in self.fixed:
+                    raise ConfigurationError(f"two agents are named {given.name!r}")
+                if isinstance(given, Definition):
+                    served = self._served(await self.build(given, given.name))
+                else:
+                    served = Served(given.replace(store=self.store))
+                await stack.enter_async_context(served.agent)
+                self.fixed[given.name] = served
+            self._opened = stack.pop_all()
+        self.is_open = self.accepting = True
+        self._sweeper = asyncio.create_task(self._resume_orphans())
+
+    async def close(self) -> None:
+        await self.drain()
+        self.is_open = False
+        while self._registered:
+            await self._registered.popitem()[1].agent.__aexit__()
+        await self._opened.aclose()
+
+    async def drain(self) -> None:
+        """Take no more runs, let those in flight end, and leave the rest to be resumed."""
+        self.accepting = False
+        await settle([self._sweeper], grace=0)
+        await asyncio.gather(*[agent.drain(self.drain_seconds) for agent in self._agents()])
+
+    def _agents(self) -> list[Agent[Any, Any]]:
+        return [served.agent for served in (*self.fixed.values(), *self._registered.values())]
+
+    def require_accepting(self) -> None:
+        if not self.accepting:
+            raise HttpError(503, "The service is shutting down.")
+
+    def admit(self) -> None:
+        """Call this right before a run is launched, with no await between."""
+        self.require_accepting()
+        if sum([agent.in_flight for agent in self._agents()]) >= self._max_runs:
+            raise HttpError(429, f"The service has its limit of {self._max_runs} runs in flight.")
+
+    async def deps(self, owner: str) -> Any:
+        made = self._deps(owner) if self._deps else None
+        return await made if inspect.isawaitable(made) else made
+
+    async def start(
+        self,
+        served: Served,
+        task: str | None,
+        owner: str,
+        run_id: str | None = None,
+        earlier: RunRecord | None = None,
+        **options: Any,
+    ) -> str:
+        """Launch a detached run, or with None for a task resume one. `earlier` is the run as it
+        stood, if it exists."""
+        deps = await self.deps(owner)
+        self.admit()
+        run_id = await served.agent.start(task, run_id=run_id, owner=owner, deps=deps, **options)
+        paused = ("running", "error", "waiting") if task is None else ("running", "error")
+        if earlier and earlier.state in paused and not is_held(earlier):
+            await self._claimed(earlier)
+        return run_id
+
+    async def _claimed(self, earlier: RunRecord) -> None:
+        """`start` returns before an existing run is claimed, when it still shows its old end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLAIM_SECONDS):
+                while (now := await self.store.get(earlier.key)) and now.epoch == earlier.epoch:  # noqa: ASYNC110
+                    await asyncio.sleep(0.005)
+
+    async def build(self, definition: Definition, name: str) -> Declared:
+        return await self.environment.build(
+            definition, name=name, store=self.store, find=self._find
+        )
+
+    async def _find(self, agent_id: str) -> tuple[Declared | Agent[Any, Any], bool]:
+        """For an AgentTool: the agent as it is now, and whether it is hidden."""
+        served = await self.served(agent_id)
+        return served.declared or served.agent, bool(
+            served.registration and served.registration.hidden
+        )
+
+    @staticmethod
+    def _served(declared: Declared, registration: Registration | None = None) -> Served:
+        return Served(declared.agent, declared, registration)
+
+    async def served(self, agent_id: str) -> Served:
+        if agent_id in self.fixed:
+            return self.fixed[agent_id]
+        if (registration := await self.registry.get(agent_id)) is None:
+            raise HttpError(
+                404, f"Failed to find agent with the provided agent id: {agent_id[:100]}"
+            )
+        key = (agent_id, registration.version)
+        if key not in self._registered:
+            try:
+                declared = await self.build(Definition.parse(registration.body), agent_id)
+                await declared.agent.__aenter__()
+            except FourfoldError as error:
+                log(logging.ERROR, "agent.unusable", agent=agent_id, error=type(error).__name__)
+                raise HttpError.of(error, concealed=registration.hidden) from error
+            served = self._served(declared, registration)
+            if self._registered.setdefault(key, served) is not served:
+                await declared.agent.__aexit__()
+            await self._close_idle(keep=key)
+        served = self._registered[key] = self._registered.pop(key)  # The latest used is last.
+        return served
+
+    async def _close_idle(self, keep: tuple[str, int]) -> None:
+        if len(self._registered) > _OPEN_AGENTS:
+            idle = (k for k, s in self._registered.items() if k != keep and not s.agent.in_flight)
+            if key := next(idle, None):
+                await self._registered.pop(key).agent.__aexit__()
+
+    async def record(self, run_id: str, user: User) -> RunRecord | None:
+        if not run_id.isprintable():
+            return None
+        return next(iter(await self.store.runs(run_id=run_id, owner=user.name, limit=1)), None)
+
+    async def run(self, run_id: str, user: User) -> tuple[Served, RunRecord]:
+        """One of the user's own runs, by its id alone."""
+        if (record := await self.record(run_id, user)) is None:
+            raise HttpError(404, "There is no such run.")
+        return await self.served(record.key.agent), record
+
+    async def _resume_orphans(self) -> None:
+        """At start-up, and then whenever a replica's leases may have run out."""
+        while True:
+            try:
+                for record in await self.store.runs(states=["running"], limit=None):
+                    if record.key.owner and not is_held(record):
+                        await self._resume(record)
+            except FourfoldError as error:
+                log(logging.WARNING, "sweep.failed", error=type(error).__name__)
+            await asyncio.sleep(self.store.lease_seconds)
+
+    async def _resume(self, record: RunRecord) -> None:
+        name, owner, run_id = record.key
+        try:
+            await self.start(await self.served(name), None, owner, run_id)
+        except Exception as error:
+            if not (isinstance(error, HttpError) and error.status == 404):  # Another program's.
+                log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)

@@ -1,0 +1,77 @@
+"""What no client sees of any run: the system prompt, the server's records, and the text of
+exceptions, which names addresses and worse. The journal keeps all of it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from fourfold.messages import (
+    Briefing,
+    Event,
+    Halted,
+    Noted,
+    Observation,
+    RunEnded,
+    RunStarted,
+    SearchTree,
+    StepChanged,
+    Thought,
+    Verdict,
+)
+from fourfold.result import Result
+
+_MODELS_MISTAKES = ("", "unknown_tool", "invalid_arguments")
+_FAILURES = {
+    "error": "The run failed.",
+    "tool_failed": "A tool failed.",
+    "plan_failed": "The plan failed.",
+    "verification": "The answer did not pass its check.",
+}
+
+
+def for_client(event: Event) -> Event:
+    changes = _changes(event)
+    return event.model_copy(update=changes) if changes else event
+
+
+def result_for_client(result: Result[Any]) -> Result[Any]:
+    events = [for_client(event) for event in result.events]
+    return replace(result, events=events, **_ending(result))
+
+
+def _changes(event: Event) -> dict[str, Any]:
+    match event:
+        case Briefing():
+            return {"system": ""}
+        case RunStarted():
+            return {"history": (), "parameters": {}, "media": ()}
+        case Thought():
+            return {"origin": "", "native": None}
+        case Observation():
+            text = event.text
+            if event.error_type not in _MODELS_MISTAKES:
+                text = f"The call failed with {event.error_type}."
+            return {"text": text, "notes": (), "earlier": None}
+        case Verdict(conclusive=False):
+            return {"reason": "The check could not be made."}
+        case StepChanged(status="failed"):
+            return {"output": ""}
+        case SearchTree():
+            return {"nodes": tuple(n.model_copy(update={"observation": ""}) for n in event.nodes)}
+        case Noted():
+            return {"value": None}
+        case Halted() | RunEnded():
+            return _ending(event)
+    return {}
+
+
+def _ending(end: Halted | RunEnded | Result[Any]) -> dict[str, Any]:
+    if end.status == "completed":
+        return {}
+    detail = _FAILURES.get(end.reason, end.detail)
+    # Where there is no partial answer, the output is a report that quotes failed calls.
+    is_report = end.reason in ("tool_failed", "plan_failed") or (
+        end.detail and end.output.startswith(end.detail)
+    )
+    return {"detail": detail, "output": detail if is_report else end.output}

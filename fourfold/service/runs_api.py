@@ -1,0 +1,251 @@
+"""Our own API: agents, runs, events and approvals under /v1, and health."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+
+from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, StoreError
+from fourfold.result import Result
+from fourfold.runtime.host import checked_id
+from fourfold.service import shapes
+from fourfold.service.access import User, caller
+from fourfold.service.concealment import concealed_events, concealed_result
+from fourfold.service.hub import Hub, Served
+from fourfold.service.redaction import result_for_client
+from fourfold.service.refusals import HttpError
+from fourfold.service.streams import sse_response
+from fourfold.stores import RunRecord, State
+from fourfold.values import Json
+
+Caller = Annotated[User, Depends(caller)]
+_MAX_COUNT = 2**31 - 1
+_STREAM: Json = {"content": {"text/event-stream": {}}}
+_BY_MODE: dict[int | str, Json] = {200: _STREAM, 202: {"model": shapes.Run}}
+_PROBLEMS: dict[int | str, Json] = dict.fromkeys(("4XX", "5XX"), {"model": shapes.Problem})  # noqa: RUF024
+
+
+def router(hub: Hub) -> APIRouter:
+    routes, api = APIRouter(responses=_PROBLEMS), _Api(hub)
+    routes.get("/health", tags=["health"], openapi_extra={"security": [{}]})(api.health)
+    routes.get("/ready", tags=["health"], openapi_extra={"security": [{}]})(api.ready)
+    get = partial(routes.get, tags=["runs"])
+    post = partial(routes.post, tags=["runs"], response_model=shapes.Run)
+    get("/v1/agents")(api.list_agents)
+    post("/v1/agents/{agent_id}/runs", responses=_BY_MODE)(api.start_run)
+    get("/v1/runs")(api.list_runs)
+    get("/v1/runs/{run_id}")(api.read_run)
+    get("/v1/runs/{run_id}/events", response_class=Response, responses={200: _STREAM})(api.events)
+    post("/v1/runs/{run_id}/cancel")(api.cancel_run)
+    for decide in (api.approve, api.deny, api.settle):
+        path = "/v1/runs/{run_id}/approvals/{approval_id}/" + decide.__name__
+        post(path, responses=_BY_MODE)(decide)
+    return routes
+
+
+class _Api:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+
+    async def health(self) -> dict[str, str]:
+        """The process is up."""
+        return {"status": "ok"}
+
+    async def ready(self) -> dict[str, str]:
+        """The store answers, and the service is not shutting down."""
+        self._hub.require_accepting()
+        await self._hub.registry.get("ready")
+        return {"status": "ready"}
+
+    async def list_agents(self, user: Caller) -> shapes.Agents:
+        """Hidden agents are listed only for super-admins."""
+        agents = [
+            shapes.AgentSummary(
+                id=name, name=name, type=s.declared.definition.type if s.declared else "python"
+            )
+            for name, s in self._hub.fixed.items()
+        ]
+        agents += [
+            shapes.AgentSummary(id=r.id, name=r.body["name"], type=r.body["type"])
+            for r in await self._hub.registry.all()
+            if not r.is_concealed_from(user)
+        ]
+        return shapes.Agents(agents=agents)
+
+    async def start_run(self, agent_id: str, body: shapes.Start, user: Caller) -> Response:
+        """The run goes on when the client disconnects."""
+        hub = self._hub
+        served = await hub.served(agent_id)
+        earlier = await hub.record(body.run_id, user) if body.run_id else None
+        if earlier and earlier.key.agent != agent_id:
+            raise HttpError(409, f"Run {body.run_id!r} exists, with a different agent.")
+        with _refusing(served, user):
+            task, parameters = _request(served, body)
+            options: Json = {"conversation": body.conversation, "parameters": parameters}
+            if body.mode != "wait":
+                run_id = await hub.start(served, task, user.name, body.run_id, earlier, **options)
+                return await self._answer(served, run_id, body.conversation, body.mode, user)
+            deps = await hub.deps(user.name)
+            hub.admit()
+            try:
+                result = await served.agent.run(
+                    task, owner=user.name, run_id=body.run_id, deps=deps, **options
+                )
+            except (ConfigurationError, ConflictError, StoreError):
+                raise
+            except FourfoldError as error:
+                if error.result is None:
+                    hub.require_accepting()
+                    raise
+                result = error.result
+        return _json(_shown(served, body.conversation, result, user))
+
+    async def list_runs(
+        self,
+        user: Caller,
+        agent: str | None = None,
+        conversation: str | None = None,
+        status: State | None = None,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        offset: Annotated[int, Query(ge=0, le=_MAX_COUNT)] = 0,
+    ) -> shapes.Runs:
+        """Your own runs, newest first."""
+        records = await self._hub.store.runs(
+            owner=user.name,
+            agent=None if agent is None else checked_id("agent", agent),
+            conversation=None if conversation is None else checked_id("conversation", conversation),
+            states=[status] if status else (),
+            limit=limit,
+            offset=offset,
+        )
+        listed = shapes.ListedRun.of
+        return shapes.Runs(
+            runs=[listed(r, task=r.task, created=r.created, updated=r.updated) for r in records]
+        )
+
+    async def read_run(self, run_id: str, user: Caller) -> shapes.Run:
+        served, record = await self._hub.run(run_id, user)
+        return await _standing(served, run_id, record.conversation, user)
+
+    async def events(
+        self,
+        run_id: str,
+        user: Caller,
+        after: Annotated[int, Query(ge=0, le=_MAX_COUNT)] = 0,
+        last_event_id: Annotated[int, Header(ge=0, le=_MAX_COUNT)] = 0,
+    ) -> Response:
+        """The events numbered above `Last-Event-ID` or `after`, until the run ends or pauses."""
+        served, _ = await self._hub.run(run_id, user)
+        return self._stream(served, run_id, user, max(after, last_event_id))
+
+    async def cancel_run(self, run_id: str, user: Caller) -> shapes.Run:
+        """A run that has ended stays as it is."""
+        served, record = await self._hub.run(run_id, user)
+        with _refusing(served, user):
+            result = await served.agent.cancel(run_id, owner=user.name)
+        return _shown(served, record.conversation, result, user)
+
+    async def approve(
+        self, run_id: str, approval_id: str, user: Caller, body: shapes.Approve | None = None
+    ) -> Response:
+        """Let the call be made. The run goes on."""
+        served, record = await self._hub.run(run_id, user)
+        decide = partial(served.agent.approve, run_id, approval_id)
+        return await self._go_on(served, record, decide, (body or shapes.Approve()).mode, user)
+
+    async def deny(
+        self, run_id: str, approval_id: str, user: Caller, body: shapes.Deny | None = None
+    ) -> Response:
+        """Refuse the call. The run goes on without it."""
+        body = body or shapes.Deny()
+        served, record = await self._hub.run(run_id, user)
+        decide = partial(served.agent.deny, run_id, approval_id, reason=body.reason)
+        return await self._go_on(served, record, decide, body.mode, user)
+
+    async def settle(
+        self, run_id: str, approval_id: str, user: Caller, body: shapes.Settle
+    ) -> Response:
+        """Say whether an interrupted write was applied. The run goes on."""
+        served, record = await self._hub.run(run_id, user)
+        decide = partial(served.agent.settle, run_id, approval_id, happened=body.happened)
+        return await self._go_on(served, record, decide, body.mode, user)
+
+    async def _go_on(
+        self,
+        served: Served,
+        record: RunRecord,
+        decide: Callable[..., Awaitable[None]],
+        mode: shapes.Mode,
+        user: User,
+    ) -> Response:
+        run_id = record.key.run_id
+        with _refusing(served, user):
+            await decide(owner=user.name)
+            # A decision that is sent again must not revive a run that was cancelled since.
+            if record.state != "cancelled":
+                await self._hub.start(served, None, user.name, run_id, record)
+            return await self._answer(served, run_id, record.conversation, mode, user)
+
+    async def _answer(
+        self, served: Served, run_id: str, conversation: str | None, mode: shapes.Mode, user: User
+    ) -> Response:
+        if mode == "stream":
+            return self._stream(served, run_id, user)
+        if mode == "wait":
+            async with aclosing(served.agent.events(run_id, owner=user.name)) as events:
+                async for _ in events:
+                    pass
+        run = await _standing(served, run_id, conversation, user)
+        return _json(run, 202 if mode == "detach" or run.status == "running" else 200)
+
+    def _stream(self, served: Served, run_id: str, user: User, after: int = 0) -> Response:
+        events = served.agent.events(run_id, after=after, owner=user.name)
+        if served.is_concealed_from(user):
+            events = concealed_events(events)
+        return sse_response(events, shutdown_seconds=self._hub.drain_seconds)
+
+
+def _request(served: Served, body: shapes.Start) -> tuple[str, Json]:
+    if (declared := served.declared) is None:
+        if body.task is None:
+            raise HttpError(400, "body.task: Field required")
+        return body.task, body.parameters
+    if body.conversation is not None and not declared.has_memory:
+        raise HttpError(400, "This agent has no memory, so it takes no conversation.")
+    if body.task is None:
+        return declared.request(body.parameters)
+    if "question" in body.parameters:
+        raise HttpError(400, "Give either task or parameters.question, not both.")
+    return declared.request(body.parameters | {"question": body.task})
+
+
+async def _standing(
+    served: Served, run_id: str, conversation: str | None, user: User
+) -> shapes.Run:
+    with _refusing(served, user):
+        result = await served.agent.result(run_id, owner=user.name)
+    if result is None:
+        agent = served.agent.name
+        return shapes.Run(run_id=run_id, agent=agent, conversation=conversation, status="running")
+    return _shown(served, conversation, result, user)
+
+
+def _shown(served: Served, conversation: str | None, result: Result[Any], user: User) -> shapes.Run:
+    screen = concealed_result if served.is_concealed_from(user) else result_for_client
+    return shapes.Run.ended(served.agent.name, conversation, screen(result))
+
+
+def _json(run: shapes.Run, status: int = 200) -> Response:
+    return Response(run.model_dump_json(), status, media_type="application/json")
+
+
+@contextmanager
+def _refusing(served: Served, user: User) -> Iterator[None]:
+    try:
+        yield
+    except FourfoldError as error:
+        if isinstance(error, HttpError) or not served.is_concealed_from(user):
+            raise
+        raise HttpError.of(error, concealed=True) from error

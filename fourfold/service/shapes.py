@@ -1,0 +1,112 @@
+"""The bodies of the API under /v1."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from fourfold.messages import Reason
+from fourfold.result import Result
+from fourfold.stores import RunRecord, State
+from fourfold.values import Json
+
+Mode = Annotated[
+    Literal["wait", "detach", "stream"],
+    Field(description="Answer when the run ends or pauses, at once, or with its events."),
+]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+    mode: Mode = "wait"
+
+
+class Start(_Body):
+    task: str | None = None
+    """For a declared agent, this is the parameter `question`."""
+    parameters: Json = Field(default_factory=dict)
+    conversation: str | None = None
+    """Runs with the same one share their history."""
+    run_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$")] | None = None
+    """Sending an id again makes no second run, so a request can be retried safely."""
+
+
+class Approve(_Body):
+    pass
+
+
+class Deny(_Body):
+    reason: str = ""
+    """The model is told."""
+
+
+class Settle(_Body):
+    happened: bool
+    """Whether the interrupted write was applied. If it was not, it is made now."""
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class AgentSummary(BaseModel):
+    id: str
+    name: str
+    type: str = Field(description='A definition\'s type, or "python".')
+
+
+class Agents(BaseModel):
+    agents: list[AgentSummary]
+
+
+class RunSummary(BaseModel):
+    run_id: str
+    agent: str
+    conversation: str | None
+    status: State
+
+    @classmethod
+    def of(cls, record: RunRecord, **more: Any) -> Self:
+        key, conversation = record.key, record.conversation
+        return cls(
+            run_id=key.run_id,
+            agent=key.agent,
+            conversation=conversation,
+            status=record.state,
+            **more,
+        )
+
+
+class ListedRun(RunSummary):
+    task: str = Field(description="Its beginning.")
+    created: float
+    updated: float
+
+
+class Runs(BaseModel):
+    runs: list[ListedRun]
+
+
+class PendingApproval(BaseModel):
+    id: str
+    kind: Literal["approval", "unknown_outcome"]
+    tool: str = Field(description="Empty for a hidden agent, as are the arguments.")
+    arguments: Json
+
+
+class Run(RunSummary):
+    reason: Reason | None = None
+    detail: str = ""
+    output: Any = None
+    usage: Json | None = None
+    approvals: list[PendingApproval] = []
+    steps: list[Json] = []
+    writes: list[Json] = []
+
+    @classmethod
+    def ended(cls, agent: str, conversation: str | None, result: Result[Any]) -> Self:
+        fields = result.to_dict() | {"agent": agent, "conversation": conversation}
+        if result.reason == "error":  # As listings have it: unlike a failed run, it can go on.
+            fields["status"] = "error"
+        return cls.model_validate(fields)
