@@ -8,17 +8,14 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 from starlette.requests import Request
 
 from fourfold.errors import ConfigurationError
 from fourfold.runtime.host import checked_id
-from fourfold.service.config import Config
+from fourfold.service.config import Config, Role
 from fourfold.service.refusals import HttpError
-
-Role = Literal["user", "admin", "superadmin"]
-"""A user runs agents. An admin also manages them. A super-admin's agents are hidden."""
 
 _RESERVED = "fourfold:"
 """Begins the names that the service gives out, so that nobody else comes to own their runs."""
@@ -29,6 +26,7 @@ class User:
     name: str
     """Owns the runs, tasks, approvals and conversations that it starts."""
     role: Role = "user"
+    """A user runs agents. An admin also manages them. A super-admin's agents are hidden."""
 
     def __post_init__(self) -> None:
         checked_id("a user's name", self.name)

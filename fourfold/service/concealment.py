@@ -3,8 +3,8 @@ that an approval is wanted, though not what for."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -24,9 +24,9 @@ def concealed_result(result: Result[Any]) -> Result[Any]:
     return replace(result, output=output, detail="", usage=Usage(cost=None), events=approvals)
 
 
-async def concealed_events(events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
+async def concealed_events(events: AsyncIterable[Event]) -> AsyncGenerator[Event]:
     """Not even text deltas pass, since they include what the model says between its calls."""
-    async with aclosing(events):
+    async with aclosing(events) if isinstance(events, AsyncGenerator) else nullcontext():
         async for event in events:
             if shown := _concealed(event):
                 yield shown
