@@ -16,14 +16,13 @@ from fourfold.values import Json, shorten
 
 _INDEX = ".plugins-ml-agent"
 _SHARDS = {"total": 1, "successful": 1, "failed": 0}
-_SET_BY_SERVER = ("created_time", "last_updated_time", "is_hidden")
 _EXAMPLE = {"name": "sums", "type": "flow", "tools": [{"type": "calculator"}]}
 
 
 def add_routes(routes: APIRouter, hub: Hub) -> None:
     async def checked(body: Json) -> Json:
         """What to store of a definition, once it is known to build."""
-        definition = Definition.parse({k: v for k, v in body.items() if k not in _SET_BY_SERVER})
+        definition = Definition.parse(body)
         await hub.build(definition, "candidate")
         return definition.public()
 

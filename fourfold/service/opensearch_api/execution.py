@@ -9,13 +9,14 @@ from pydantic_core import to_jsonable_python
 
 from fourfold.agent import RunOptions
 from fourfold.errors import ConfigurationError, FourfoldError
-from fourfold.messages import RunStarted
+from fourfold.messages import Observation, RunStarted
 from fourfold.result import Result
 from fourfold.runtime.store import UNFINISHED
 from fourfold.service.access import User
 from fourfold.service.hub import Hub, Served
 from fourfold.service.opensearch_api.memory import turns_of
 from fourfold.service.opensearch_api.wire import Caller, Closed, milliseconds
+from fourfold.service.redaction import result_for_client
 from fourfold.service.refusals import HttpError
 from fourfold.values import Json
 
@@ -126,14 +127,14 @@ def _memory_ids(memory_id: str | None, run_id: str) -> Json:
 
 def _inference(served: Served, result: Result[Any], user: User) -> Json:
     """The body of an answer. A run that has none raises."""
-    concealed = served.is_concealed_from(user)
+    concealed, start = served.is_concealed_from(user), result.all(RunStarted)[:1]
+    result = result_for_client(result)
     if result.status not in ("completed", "stopped"):
         raise _no_answer(result, concealed=concealed)
-    start = result.all(RunStarted)[0]
-    ids = _memory_ids(start.conversation, result.run_id)
+    ids = _memory_ids(start[0].conversation, result.run_id)
     output = [{"name": name, "result": value} for name, value in ids.items()]
     if served.declared:
-        verbose = start.parameters.get("verbose") == "true"
+        verbose = start[0].parameters.get("verbose") == "true"
         output += served.declared.outputs(result, verbose=verbose, concealed=concealed)
     else:
         answer = {"response": to_jsonable_python(result.output, inf_nan_mode="null")}
@@ -147,6 +148,7 @@ def _no_answer(result: Result[Any], *, concealed: bool) -> HttpError:
         return HttpError(409, f"{run} waits for a person. See /v1/runs/{result.run_id}.")
     if result.status == "cancelled":
         return HttpError(409, f"{run} was cancelled.")
-    # An exception's text can name the operator's servers.
-    detail = "" if concealed or result.reason == "error" else result.detail
-    return HttpError(424, f"{run} failed. {detail}".strip())
+    if concealed:
+        return HttpError(424, f"{run} failed.")
+    failed = [f"{e.call.name}: {e.text}" for e in result.all(Observation) if e.is_error]
+    return HttpError(424, " ".join([f"{run} failed.", result.detail, *failed[-1:]]))

@@ -20,9 +20,9 @@ Scorer = Callable[[Json], float]
 
 
 class Search(Closed):
-    query: Json = Field({"match_all": {}}, examples=[{"match": {"name": "agent"}}])
-    start: int = Field(0, alias="from", ge=0)
-    size: int = Field(10, ge=0, le=MAX_PAGE)
+    query: Json = Field(default={"match_all": {}}, examples=[{"match": {"name": "agent"}}])
+    start: int = Field(default=0, alias="from", ge=0)
+    size: int = Field(default=10, ge=0, le=MAX_PAGE)
 
 
 def scorer(query: Json) -> Scorer:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
 from fastapi import Depends, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict
@@ -46,7 +44,7 @@ def milliseconds(unix_time: float) -> int:
 
 
 class StrictRoute(APIRoute):
-    """Answers a malformed request with 400, and ignores no parameter that changes its meaning."""
+    """Refuses a query parameter that OpenSearch would act on, rather than ignore it."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -55,28 +53,6 @@ class StrictRoute(APIRoute):
         async def handle_strictly(request: Request) -> Response:
             if unknown := sorted(request.query_params.keys() - known):
                 raise HttpError(400, f"The query parameter [{unknown[0]}] is not supported.")
-            if await request.body():
-                await _check_json(request)
-            try:
-                return await handle(request)
-            except RequestValidationError as error:
-                raise HttpError(400, "; ".join(map(_problem, error.errors()[:10]))) from None
+            return await handle(request)
 
         return handle_strictly
-
-
-async def _check_json(request: Request) -> None:
-    if "json" not in request.headers.get("content-type", ""):
-        raise HttpError(406, "Send Content-Type: application/json.")
-    try:
-        # Python reads NaN and lone surrogates, which could be stored but never sent back.
-        json.dumps(await request.json(), allow_nan=False, ensure_ascii=False).encode()
-    except ValueError as error:
-        raise HttpError(400, f"The body is not valid JSON: {error}") from None
-
-
-def _problem(error: dict[str, Any]) -> str:
-    place = ".".join(map(str, error["loc"][1:] or error["loc"]))
-    if error["type"] == "extra_forbidden":
-        return f"[{place}] is not supported"
-    return f"[{place}]: {error['msg']}"
