@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Generic, Self, TypedDict, Unpack
 
 from pydantic_core import to_jsonable_python
+from typing_extensions import TypeForm
 
 from fourfold.errors import ConfigurationError
 from fourfold.history import ChatMessage, Media
@@ -74,7 +75,7 @@ class Agent(Generic[Output, Deps]):
         tools: Iterable[Tool | Toolset | Callable[..., Any]] = (),
         strategy: Strategy | str = "react",
         actors: Iterable[Actor] = (),
-        output_type: type[Output] | None = None,
+        output_type: TypeForm[Output] = str,  # type: ignore[assignment]
         deps_type: type[Deps] | None = None,
         limits: Limits = _LIMITS,
         guard: Guard | None = _GUARD,
@@ -254,7 +255,12 @@ class Agent(Generic[Output, Deps]):
     def as_tool(self, *, name: str | None = None, description: str = "") -> Tool:
         """This agent as a tool of another. It works within the caller's run: same budget, guard,
         journal, trace and cancellation."""
-        kit = self._host.kit
+        kit = (self if name in (None, self.name) else self.replace(name=name))._host.kit
+        if getattr(kit.strategy, "restore", None):
+            raise ConfigurationError(
+                "a search with snapshots cannot be a sub-agent: putting the world back would "
+                "undo what its caller changed meanwhile"
+            )
 
         async def hand_over(task: str, ctx: Context) -> Any:
             answer = await delegate(ctx, kit, task)

@@ -13,6 +13,8 @@ from pydantic import Field, model_validator
 from fourfold.errors import ConfigurationError
 from fourfold.values import Frozen, Json, canonical, digest
 
+_set = object.__setattr__
+_NO_FIELDS: set[str] = set()
 MAX_MEDIA_BYTES = 32 * 2**20
 MediaType = Literal["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"]
 
@@ -49,27 +51,35 @@ class Media(Frozen):
         return self
 
 
-class ToolCall(Frozen):
+class _Lean(Frozen):
+    """Pydantic gives each instance a set of the fields that were given, which is larger than all
+    the rest of it. Histories hold many of these and never look, so they share one."""
+
+    def model_post_init(self, _: Any) -> None:
+        _set(self, "__pydantic_fields_set__", _NO_FIELDS)
+
+
+class ToolCall(_Lean):
     name: str
     arguments: Json = Field(default_factory=dict)
     id: str = ""
     """Pairs the call with its result on the wire. Unique within a history; never a journal key."""
 
 
-class ToolResult(Frozen):
+class ToolResult(_Lean):
     call_id: str
     text: str
     media: tuple[Media, ...] = ()
     is_error: bool = False
 
 
-class UserMessage(Frozen):
+class UserMessage(_Lean):
     role: Literal["user"] = "user"
     text: str
     media: tuple[Media, ...] = ()
 
 
-class AssistantMessage(Frozen):
+class AssistantMessage(_Lean):
     role: Literal["assistant"] = "assistant"
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -83,7 +93,7 @@ class AssistantMessage(Frozen):
         return AssistantMessage(text=self.text, calls=self.calls)
 
 
-class ToolResults(Frozen):
+class ToolResults(_Lean):
     """One result for each call of the assistant message before it, in the same order."""
 
     role: Literal["tool"] = "tool"

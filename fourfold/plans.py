@@ -25,6 +25,8 @@ _SPELLINGS = {"id": "step_id", "depends_on": "dependencies", "arguments": "param
 def read_plan(text: str, finished: Sequence[str] = ()) -> tuple[PlanStep, ...]:
     """The last plan in a text: a bare array or {"steps": [...]}. Raises `ValueError`."""
     found = list(json_in(text))
+    is_alone = text.strip().removeprefix("```json").strip("`\n ") == "[]"
+    found = [value for value in found if value != [] or is_alone]
     arrays = [value.get("steps") if isinstance(value, dict) else value for value in found]
     plans = [
         array
@@ -33,7 +35,7 @@ def read_plan(text: str, finished: Sequence[str] = ()) -> tuple[PlanStep, ...]:
     ]
     if not plans:
         raise ValueError('it holds no valid JSON of the form {"steps": [...]}')
-    # Prose around a plan may mention [] or ["a"], which must not win over it.
+    # Prose around a plan may mention ["a"], which must not win over it.
     items = max(
         reversed(plans), key=lambda plan: (any(isinstance(i, dict) for i in plan), bool(plan))
     )

@@ -218,3 +218,15 @@ def work_so_far(events: Sequence[Event], last: int = 20) -> str:
             outcome = "failed: " * seen.is_error + shorten(" ".join(seen.text.split()), 300)
         lines.append(f"- {describe_call(started.call)} -> {outcome}")
     return "\n".join(lines)
+
+
+def changes_made(events: Sequence[Event], last: int = 100) -> str:
+    """The writes, worded for a model that must not make them again."""
+    lines = [
+        f"- {describe_call(started.call)} -> "
+        + (shorten(seen.content, 200) if seen else "outcome unknown")
+        for started, seen in actions(events)
+        if started.effect != "read" and not (seen and seen.status == "failed")
+    ]
+    head = "These calls have already been made. Do not make the same change again:"
+    return "\n".join([head, *lines[-last:]]) if lines else ""

@@ -30,6 +30,7 @@ from fourfold.models.base import Model, ModelRequest, Reply, Usage
 from fourfold.result import describe_call
 from fourfold.runtime.audience import Silence
 from fourfold.runtime.bus import Route
+from fourfold.runtime.execution import ancestors
 from fourfold.runtime.halts import Abandoned, Refused, Stop
 from fourfold.tools.callback import is_subclass
 
@@ -99,6 +100,11 @@ async def remember(
 def _recorded(ctx: Context, digest: str, wanted: Request[Any] | type[Event]) -> Event | None:
     run = ctx.run
     index = run.recorded.pop(ctx.path, None)
+    if index is not None:
+        run.replayed.add(ctx.path)
+    elif run.recorded:  # What was one request may now be a branch with requests inside it.
+        index = next((run.recorded[p] for p in ancestors(ctx.path) if p in run.recorded), None)
+        digest = ""
     event = None if index is None else run.journal.events.peek(index)
     if event.meta.digest == digest if event else run.mode == "live":
         return event

@@ -20,7 +20,7 @@ from fourfold.history import (
     UserMessage,
 )
 from fourfold.messages import Briefing, RunStarted, Think
-from fourfold.result import work_so_far
+from fourfold.result import changes_made, work_so_far
 from fourfold.runtime import boundary
 from fourfold.runtime.compaction import compact
 from fourfold.runtime.context import Context
@@ -86,6 +86,7 @@ async def begin(ctx: Context, kit: Kit, start: RunStarted, turns: list[Turn]) ->
             await asyncio.sleep(0)
     opening = Opening(briefing, ctx.history.digest, len(ctx.history))
     if turns:
+        ctx.run.ledger.inherit(turns[-1].unknown)
         ctx.run.crowded = turns[-1].crowded
         ctx.run.conversation_size = ctx.history.size - len(system) - specs.size
     ctx.pose(UserMessage(text=start.task, media=start.media), start.history)
@@ -171,6 +172,7 @@ def seal(ctx: Context, opening: Opening, state: State, output: str) -> Release:
         source=briefing.source,
         base=base,
         messages=tuple(added),
+        unknown=tuple(sorted(ctx.run.ledger.unknown | ctx.run.ledger.inherited)),
         crowded=ctx.run.crowded and not resets,
     )
     return Release(state, turn.model_dump_json().encode(), resets)
@@ -180,7 +182,7 @@ async def delegate(ctx: Context, kit: Kit, task: str) -> str:
     """Run another agent inside this run: same budget, journal, trace and cancellation."""
     if ctx.depth >= ctx.limits.depth:
         raise ToolError(f"Sub-agents may be nested {ctx.limits.depth} deep at most.")
-    child = ctx.child()
+    child = ctx.branch(anew=True)
     child.agent, child.depth = kit.name, ctx.depth + 1
     child.labels, child.quiet = (*ctx.labels, kit.name), True
     ctx.run.journal.audience.sub_agents[kit.name] = kit.bus
@@ -196,6 +198,6 @@ async def delegate(ctx: Context, kit: Kit, task: str) -> str:
     except Stop as stop:
         if stop.reason.endswith("_limit"):
             raise Stop(stop.reason, stop.detail) from None
-        raise ToolError(
-            f"{kit.name} did not finish. {stop.detail}\n{stop.output}".strip()
-        ) from None
+        own = [event for event in ctx.events if event.meta.path.startswith(f"{child.path}.")]
+        told = (f"{kit.name} did not finish. {stop.detail}", stop.output, changes_made(own))
+        raise ToolError("\n".join(filter(None, told))) from None

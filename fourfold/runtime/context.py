@@ -8,11 +8,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from pydantic_core import to_jsonable_python
+
 from fourfold.errors import ConfigurationError
 from fourfold.history import AssistantMessage, ChatMessage, History, Media, UserMessage
 from fourfold.messages import Event, Meta, Noted, Request
 from fourfold.models.base import Model, ModelRequest, Reply, Usage
-from fourfold.result import actions, describe_call
+from fourfold.result import changes_made
 from fourfold.runtime import boundary
 from fourfold.runtime.budget import Limits
 from fourfold.runtime.execution import Execution
@@ -21,7 +23,7 @@ from fourfold.runtime.output import OutputType
 from fourfold.telemetry.spans import Section
 from fourfold.tools.callback import Deps, ToolContext
 from fourfold.tools.toolbox import Toolbox
-from fourfold.values import encodable, shorten
+from fourfold.values import encodable
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -94,6 +96,11 @@ class Context(ToolContext[Deps]):
         return self.run.journal.events
 
     @property
+    def out_of_time(self) -> bool:
+        """Tells the time limit, which ends the run for good, from any other cancellation."""
+        return bool(self.run.clock and self.run.clock.expired())
+
+    @property
     def has_check(self) -> bool:
         """Whether the user has said how to tell a right answer, so that no judge is needed."""
         return self.kit.has_check
@@ -118,7 +125,7 @@ class Context(ToolContext[Deps]):
 
     async def remember(self, value: Any) -> Any:
         """A JSON value as it was when the run first came here."""
-        return (await self.publish(Noted(value=value))).value
+        return (await self.publish(Noted(value=to_jsonable_python(value)))).value
 
     async def now(self) -> float:
         return float(await self.remember(time.time()))
@@ -181,7 +188,7 @@ class Context(ToolContext[Deps]):
 
         Unless it is `final`, it is quiet and answers in text.
         """
-        child = self.branch(quiet=not final)
+        child = self.branch(quiet=not final, anew=True)
         child.output = self.output if final else None
         child.history = History(system=self.history.system, tools=self.history.tools)
         earlier = [
@@ -196,14 +203,7 @@ class Context(ToolContext[Deps]):
 
     async def changes_so_far(self) -> str:
         """The run's writes, worded for a model that must not make them again."""
-        lines = [
-            f"- {describe_call(started.call)} -> "
-            + (shorten(seen.content, 200) if seen else "outcome unknown")
-            for started, seen in actions(self.events)
-            if started.effect != "read" and not (seen and seen.status == "failed")
-        ]
-        head = "These calls have already been made. Do not make the same change again:"
-        return str(await self.remember("\n".join([head, *lines[-100:]]) if lines else ""))
+        return str(await self.remember(changes_made(self.events)))
 
     def __enter__(self) -> Self:
         return self

@@ -26,6 +26,8 @@ class Turn(Frozen):
     base: str
     """The digest of all that the model saw before these messages."""
     messages: tuple[ChatMessage, ...]
+    unknown: tuple[str, ...] = ()
+    """The keys of writes that may have been applied. A person settles one before it runs again."""
     crowded: bool = False
     """The strategy compacted only its own copy of the history, so the next turn does the rest."""
 

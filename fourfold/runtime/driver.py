@@ -16,7 +16,7 @@ from fourfold.runtime import admission, lease
 from fourfold.runtime.audience import Audience, Feed
 from fourfold.runtime.conduct import begin, earlier_turns
 from fourfold.runtime.context import Context
-from fourfold.runtime.ending import Ending, until_it_ends
+from fourfold.runtime.ending import THREAD_GRACE_SECONDS, Ending, until_it_ends
 from fourfold.runtime.execution import Execution
 from fourfold.runtime.halts import Abandoned
 from fourfold.runtime.host import POLL_SECONDS, Host
@@ -27,7 +27,6 @@ from fourfold.telemetry.spans import Tracing, traceparent
 Interruption = Literal["cancelled", "caller_left", "suspended"]
 Purpose = Literal["work", "close", "scheduled"]
 """The second replays a run only to end it. The third is a worker's delivery."""
-THREAD_GRACE_SECONDS = 5
 _WHY = {
     "cancelled": "The run was cancelled.",
     "caller_left": "The caller left before the run ended.",
@@ -116,7 +115,7 @@ class Driver:
                     return await self._work(*acquired)
                 finally:
                     self._interruptible = False
-                    lease.let_go(holder)
+                    lease.let_go(holder)  # Before the agent closes, which can take a while.
                     self._detach()
         except asyncio.CancelledError:
             if self._interruption == "suspended":
@@ -166,6 +165,11 @@ class Driver:
                     self._catch_up(events)
                     return host.result(events, end)
                 raise StoreError(f"the journal of run {key.run_id!r} has lost its end")
+            if self._purpose != "close" and stored.strategy != host.kit.strategy_name:
+                raise ReplayError(
+                    f"run {key.run_id!r} began with the strategy {stored.strategy!r}, "
+                    f"not {host.kit.strategy_name!r}"
+                )
             self._interruptible = False
             if await admission.claim(store, record, holder):
                 events.extend(await store.read(key, len(events)))
@@ -173,7 +177,7 @@ class Driver:
 
     async def _goes_on(self, record: RunRecord, events: EventLog) -> bool:
         if self._purpose == "close":
-            return record.state in UNFINISHED
+            return record.state in (*UNFINISHED, "error")
         if self._purpose == "work":
             return admission.goes_on(record, events[-1], resumed=self._start is None)
         # A scheduler may deliver twice, and must revive nothing that has ended meanwhile.

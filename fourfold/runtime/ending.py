@@ -14,6 +14,8 @@ from fourfold.runtime.halts import Stop, Waiting
 from fourfold.runtime.store import Release, State
 from fourfold.values import encodable
 
+THREAD_GRACE_SECONDS = 5
+
 
 class Ending:
     end: RunEnded
@@ -68,7 +70,7 @@ class Ending:
 
 async def until_it_ends(ctx: Context, ending: Ending) -> None:
     seconds = ctx.limits.seconds
-    clock = asyncio.timeout(seconds and max(0, seconds - ctx.run.seconds))
+    clock = ctx.run.clock = asyncio.timeout(seconds and max(0, seconds - ctx.run.seconds))
     try:
         try:
             async with clock:
@@ -81,6 +83,7 @@ async def until_it_ends(ctx: Context, ending: Ending) -> None:
         except TimeoutError:
             if not clock.expired():
                 raise
+            await ctx.run.threads_ended(THREAD_GRACE_SECONDS)
             detail = f"The limit of {seconds:g} s was reached."
             late = Stop("time_limit", detail, output=ctx.run.voice.said)
             ending.set("stopped", late.reason, detail, await partial_answer(ctx, late))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Literal
 
+from fourfold.errors import ReplayError
 from fourfold.messages import ActionStarted, Approval, Event, Noted, Observation, RunEntered
 from fourfold.runtime.audience import Voice
 from fourfold.runtime.budget import Budget, Limits
@@ -16,6 +18,13 @@ from fourfold.runtime.ledger import Ledger
 from fourfold.runtime.turnstile import Turnstile
 from fourfold.telemetry.logs import log
 from fourfold.telemetry.spans import Tracing
+
+_IDLE_TICKS = 1000
+
+
+def ancestors(path: str) -> Iterator[str]:
+    while path := path.rpartition(".")[0]:
+        yield path
 
 
 class Execution:
@@ -37,11 +46,17 @@ class Execution:
         self.voice = Voice(journal.audience, journal.key.run_id)
         self.recorded: dict[str, int] = {}
         """By path: where the journal has a reply that this process has not yet replayed."""
+        self.replayed: set[str] = set()
+        self.writes: dict[str, list[str]] = {}
+        """By key: the paths of the writes that earlier processes started."""
+        self.unanswered: set[str] = set()
+        """The paths of the calls that they started and did not finish."""
         self.asked: set[str] = set()
         """The approvals that they asked for."""
         self.turn = 0
         """Rises with each reply that is no observation: the asker has had time to think."""
         self.pausing = False
+        self.clock: asyncio.Timeout | None = None
         self.requests = 0
         self.seconds = 0.0
         """How long earlier processes worked on the run."""
@@ -73,15 +88,37 @@ class Execution:
                 self.count_turn(event)
             if isinstance(event, Approval):
                 self.asked.add(event.id)
-            elif isinstance(event, ActionStarted) and event.effect == "write":
-                self.ledger.interrupted[meta.path] += 1
-                writes[meta.path] = event.key
+            elif isinstance(event, ActionStarted):
+                self.unanswered.add(meta.path)
+                if event.effect == "write":
+                    self.ledger.interrupted[meta.path] += 1
+                    self.writes.setdefault(event.key, []).append(meta.path)
+                    writes[meta.path] = event.key
             elif isinstance(event, Observation):
                 self.budget.tool_calls += 1
                 del self.ledger.interrupted[meta.path]
+                self.unanswered.discard(meta.path)
                 if key := writes.pop(meta.path, event.key):
                     self.observe(key, meta.attempt, event)
         self.ledger.unknown.update(writes.values())
+
+    def is_replayed(self, path: str) -> bool:
+        """Whether replay has passed a recorded request, or one that it was asked inside."""
+        return any(outer in self.replayed for outer in (path, *ancestors(path)))
+
+    async def check_not_skipped(self, key: str) -> None:
+        """A recorded write that replay does not come to was made by code of another shape, and
+        today's code is about to make it again."""
+        for path in self.writes.get(key, ()):
+            idle = 0
+            while path in self.recorded and not self.is_replayed(path):
+                left = len(self.recorded)
+                await asyncio.sleep(0)  # Another branch may be on its way there.
+                if (idle := idle + 1 if len(self.recorded) == left else 0) > _IDLE_TICKS:
+                    raise ReplayError(
+                        f"run {self.journal.key.run_id} differs at event {self.recorded[path] + 1}:"
+                        " the code now asks for this finished write in another place"
+                    )
 
     def count_turn(self, event: Event) -> None:
         self.turn += bool(event.meta.actor) and not isinstance(event, Observation | Noted)

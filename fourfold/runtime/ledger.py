@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fourfold.history import ToolCall
-from fourfold.messages import Observation
+from fourfold.messages import Observation, Verification
 from fourfold.tools import Tool
 from fourfold.values import canonical, digest, shorten
 
@@ -18,7 +19,9 @@ def call_key(agent: str, tool: Tool | None, call: ToolCall) -> str:
 
 @dataclass(slots=True)
 class _Applied:
-    seen: Observation
+    text: str
+    is_json: bool
+    verification: Verification | None
     attempt: str
     held: tuple[str, int] | None = None
     """The attempt and turn in which it was last held."""
@@ -29,7 +32,11 @@ class Ledger:
         self._salt = salt
         self._successes: dict[str, int] = {}
         self._applied: dict[str, _Applied] = {}
-        self._latest = ("", "")
+        self._latest: dict[tuple[str, bool], str] = {}
+        """The latest write of each attempt: of any tool, and of one that declares its effect."""
+        self.inherited: set[str] = set()
+        """Writes of the conversation's earlier turns that may have been applied."""
+        self._settled: set[str] = set()
         self.unknown: set[str] = set()
         """Writes that may have been applied."""
         self.interrupted: Counter[str] = Counter()
@@ -38,7 +45,13 @@ class Ledger:
     def idempotency_key(self, key: str) -> str:
         return digest(self._salt, key, str(self._successes.get(key, 0)))
 
+    def inherit(self, keys: Iterable[str]) -> None:
+        self.inherited = set(keys) - self._settled
+
     def record(self, key: str, attempt: str, turn: int, seen: Observation) -> None:
+        if seen.status in ("ok", "failed", "unknown") and seen.effect == "write":
+            self._settled.add(key)
+            self.inherited.discard(key)
         if seen.status == "held" and key in self._applied:
             self._applied[key].held = (attempt, turn)
         elif seen.status == "unknown" and seen.effect == "write":
@@ -47,29 +60,30 @@ class Ledger:
             if not seen.is_error:
                 self._successes[key] = self._successes.get(key, 0) + 1
             if seen.effect == "write":
-                self._applied[key] = _Applied(seen, attempt)
-                self._latest = (key, attempt)
+                self._applied[key] = _Applied(seen.text, seen.is_json, seen.verification, attempt)
+                self._latest[attempt, False] = self._latest[attempt, bool(seen.verification)] = key
 
-    def hold(self, key: str, attempt: str, turn: int) -> tuple[str, Observation] | None:
-        """If this write is to be held: what to say instead, and its old outcome."""
+    def hold(self, key: str, call: ToolCall, attempt: str, turn: int) -> Observation | None:
+        """What to say instead of making this write again, if it is to be held."""
         earlier = self._applied.get(key)
-        if earlier is None:
+        if earlier is None or (
+            earlier.held and earlier.held[0] == attempt and earlier.held[1] < turn
+        ):
             return None
-        if earlier.held and earlier.held[0] == attempt and earlier.held[1] < turn:
+        # Only the asker's own writes count: charge, then email, must not free the charge. Nor may
+        # an undeclared function, which is often a mere lookup, free a declared write.
+        overtaken = self._latest.get((attempt, bool(earlier.verification)), key) != key
+        if earlier.verification == "failed":
+            why = "already ran, although its check failed"
+        elif earlier.attempt == attempt or overtaken:
             return None
-        result = shorten(earlier.seen.text, 2000)
-        again = "If it really must run again, ask for it once more and it will."
-        if earlier.seen.verification == "failed":
-            return (
-                "Not run: this exact call already ran, although its check failed. "
-                f"Its old result: {result}\n{again}"
-            ), earlier.seen
-        latest_key, latest_attempt = self._latest
-        # Writes of the same attempt do not count: charge, then email, must not free the charge.
-        overtaken = latest_key != key and latest_attempt != earlier.attempt
-        if earlier.attempt == attempt or overtaken:
-            return None
-        return (
-            "Not run: this exact call already succeeded in an earlier attempt. "
-            f"Its old result: {result}\n{again}"
-        ), earlier.seen
+        else:
+            why = "already succeeded in an earlier attempt"
+        text = (
+            f"Not run: this exact call {why}. Its old result: {shorten(earlier.text, 2000)}\n"
+            "If it really must run again, ask for it once more and it will."
+        )
+        old = Observation(
+            call=call, text=earlier.text, is_json=earlier.is_json, verification=earlier.verification
+        )
+        return Observation(call=call, status="held", text=text, earlier=old)

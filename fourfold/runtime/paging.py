@@ -49,6 +49,8 @@ def _page(seen: Observation, offset: int, limit: int) -> str:
     end = offset + max(limit - _ROOM_FOR_MARK, limit // 2, 1)
     if end >= len(seen.text):
         return seen.text[offset:]
+    if not seen.seq:  # A worker's answer, which is no tool's result.
+        return f"{seen.text[offset:end]}\n[Truncated at character {end} of {len(seen.text)}.]"
     handle = json.dumps(f"{seen.meta.run_id}:{seen.seq}", ensure_ascii=False)
     return (
         f"{seen.text[offset:end]}\n[Truncated at character {end} of {len(seen.text)}. For more, "

@@ -27,7 +27,6 @@ async def replay(host: Host, key: RunKey, deps: Any) -> None:
     journal.stop()
     run = Execution(journal, host.limits, host.guard, None, "replay")
     await run.rebuild()
-    paths = set(run.recorded)
     ctx: Context = Context(run, deps, start.conversation, start.parameters)
     # A run that was cut short has no reply to its last requests, and that is no difference.
     ending = end if isinstance(end, RunEnded) and end.reason != "time_limit" else None
@@ -43,7 +42,7 @@ async def replay(host: Host, key: RunKey, deps: Any) -> None:
         if ending:
             raise ReplayError(f"run {key.run_id} differs: {beyond}") from None
         return
-    if index := _first_skipped(run.recorded, replayed=paths - run.recorded.keys()):
+    if index := next((i for path, i in run.recorded.items() if not run.is_replayed(path)), None):
         skipped = events[index]
         raise ReplayError(
             f"run {key.run_id} differs at event {skipped.seq}: the code now ends "
@@ -54,12 +53,3 @@ async def replay(host: Host, key: RunKey, deps: Any) -> None:
             f"run {key.run_id} differs at event {ending.seq}: it now ends with {outcome[0]} "
             f"{shorten(outcome[1], 200)!r}, not {ending.reason} {shorten(ending.output, 200)!r}"
         )
-
-
-def _first_skipped(left: dict[str, int], replayed: set[str]) -> int | None:
-    """What was asked inside a request that has been replayed whole was not skipped."""
-    for path, index in left.items():
-        parts = path.split(".")
-        if not any(".".join(parts[:length]) in replayed for length in range(1, len(parts))):
-            return index
-    return None

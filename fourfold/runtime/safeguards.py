@@ -30,7 +30,9 @@ async def safeguard(request: Act, ctx: Context, execute: Execute) -> Observation
     tool = ctx.tools.get(call.name)
     key = call_key(ctx.agent, tool, call)
     facts: Json = {"key": key, "effect": tool and (tool.effect or "write")}
-    if tool and ctx.path in run.ledger.interrupted:
+    if key in run.writes:
+        await run.check_not_skipped(key)
+    if tool and (ctx.path in run.ledger.interrupted or key in run.ledger.inherited):
         seen = await _recover(tool, key, call, ctx)
     else:
         seen = await _objection(tool, key, call, ctx) or _obstacle(key, request, ctx)
@@ -96,9 +98,7 @@ def _obstacle(key: str, request: Act, ctx: Context) -> Observation | None:
         return Observation(call=request.call, status="refused", text=text)
     if request.again or ctx.rehearsal:
         return None
-    if held := ledger.hold(key, ctx.attempt_id, ctx.run.turn):
-        return Observation(call=request.call, status="held", text=held[0], earlier=held[1])
-    return None
+    return ledger.hold(key, request.call, ctx.attempt_id, ctx.run.turn)
 
 
 async def _consent(tool: Tool, key: str, call: ToolCall, ctx: Context) -> Observation | None:
@@ -141,9 +141,9 @@ async def _decision(
 
 
 async def _recover(tool: Tool, key: str, call: ToolCall, ctx: Context) -> Observation | None:
-    """Settle a write that an earlier process started. None says that it did not happen."""
+    """Settle a write that an earlier process or turn started. None says that it did not happen."""
     ledger = ctx.run.ledger
-    question = digest(ctx.path, key, str(ledger.interrupted.pop(ctx.path)))[:12]
+    question = digest(ctx.path, key, str(ledger.interrupted.pop(ctx.path, 0)))[:12]
     decision = await ctx.run.journal.decision(question)
     if decision is None and tool.check and (await ctx.ask(Confirm(call=call))).passed:
         ledger.unknown.discard(key)

@@ -12,7 +12,7 @@ from fourfold.messages import Act, MakePlan, Observation, PlanDraft, Think, Thou
 from fourfold.models.base import Model
 from fourfold.runtime.compaction import compact
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop, Waiting
+from fourfold.runtime.halts import Abandoned, Stop, Waiting
 from fourfold.runtime.paging import shown
 
 Job = Callable[[Context], Awaitable[None]]
@@ -140,6 +140,11 @@ async def act(ctx: Context, history: History, calls: Sequence[ToolCall]) -> list
             seen[index] = await at.ask(Act(call=named[index]))
         except (Stop, Waiting):
             del gaps[index]
+            raise
+        except Abandoned:
+            inside = f"{at.path}." if at.path else ""
+            if not any(path.startswith(inside) for path in ctx.run.unanswered):
+                del gaps[index]
             raise
 
     try:

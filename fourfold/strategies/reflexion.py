@@ -36,7 +36,7 @@ class Reflexion:
 
     def __getattr__(self, name: str) -> Any:
         """What the inner strategy needs of the agent, this one needs too."""
-        if name in ("asks", "actors", "resources", "check_tools"):
+        if name in ("asks", "actors", "resources", "check_tools", "restore"):
             return getattr(self.inner, name)
         raise AttributeError(name)
 

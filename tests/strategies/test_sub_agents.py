@@ -20,8 +20,8 @@ async def test_a_sub_agent_shares_the_journal_deps_and_usage():
     helper = Agent(model, name="helper", tools=[whoami], output_type=list[str])
     result = await Agent(delegating("helper"), tools=[helper.as_tool()]).run("go", deps="Ana")
     assert [(o.meta.agent, o.value) for o in observations(result)] == [
-        ("helper", ["Ana"]),
         ("", ["Ana"]),
+        ("helper", ["Ana"]),
     ]
     assert result.usage.requests == 4
 

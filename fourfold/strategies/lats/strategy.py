@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,6 @@ from fourfold.errors import ConfigurationError
 from fourfold.history import History, ToolCall
 from fourfold.messages import Appraise, Reflect, Thought, Verify
 from fourfold.result import describe_call
-from fourfold.runtime.bus import Actor
 from fourfold.runtime.compaction import transcript
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Stop
@@ -49,7 +49,7 @@ class LATS:
             )
 
     @property
-    def actors(self) -> tuple[Actor, ...]:
+    def actors(self) -> tuple[World, ...]:
         return (World(self.snapshot, self.restore),) if self.snapshot and self.restore else ()
 
     def check_tools(self, tools: Sequence[Tool]) -> None:
@@ -73,6 +73,12 @@ class LATS:
             await search.run(root)
         except Stop as halt:
             stop = halt
+        except asyncio.CancelledError:
+            if ctx.out_of_time:  # A cancelled run may be resumed, and needs the world as it is.
+                for world in self.actors:
+                    await world.restore(Restore(state=root.state), ctx)
+                await ctx.publish(as_event(search.nodes, best(search.nodes)))
+            raise
         chosen = best(search.nodes)
         if self.snapshot:  # Changes that no verdict vouches for are undone.
             await ctx.ask(Restore(state=(chosen if chosen.passed else root).state))
