@@ -104,7 +104,7 @@ class LimitsEntry(Section):
 
 
 class Config(Section):
-    store: str | None = Field(None, repr=False)
+    store: str | None = Field(default=None, repr=False)
     agents: list[Text] = Field(default_factory=list)
     users: list[UserEntry] = Field(default_factory=list)
     superadmin_subjects: list[Text] = Field(default_factory=list)

@@ -12,7 +12,13 @@ from fourfold.errors import ConfigurationError
 from fourfold.plans import output_at
 from fourfold.runtime.context import Context
 from fourfold.service.declared.definition import ToolDefinition
-from fourfold.service.declared.parameters import is_reserved, lookup, names_in
+from fourfold.service.declared.parameters import (
+    fill_setting,
+    is_json_shaped,
+    is_reserved,
+    lookup,
+    names_in,
+)
 from fourfold.templates import as_text, as_value, fill, fill_json
 from fourfold.tools import Tool, ToolError, Toolset
 from fourfold.values import Json
@@ -22,16 +28,12 @@ _ASKED = {"input", "question"}
 """Where a model calls the tool, its own `input` fills these placeholders."""
 
 
-def is_json_shaped(template: Any) -> bool:
-    return isinstance(template, str) and template.lstrip().startswith("{")
-
-
 @dataclass(frozen=True)
 class Binding:
     spec: ToolDefinition
     base: Tool
     static: frozenset[str] = frozenset()
-    """The settings that went into making `base`."""
+    """The settings that went into making `base`, and arguments that nobody may give."""
 
     def __post_init__(self) -> None:
         settings = self.spec.settings
@@ -95,7 +97,7 @@ class Binding:
         if "input" in self._properties:
             return {"input": given}
         # Text for a lone text argument stays text, even if it looks like JSON.
-        if len(left) == 1 and self._properties.get(left[0], {}).get("type") == "string":
+        if len(left) == 1 and self._kind(left[0]) == "string":
             return {left[0]: given}
         if isinstance(parsed := as_value(given), dict):
             return parsed if left != ["query"] or "index" in parsed else {"query": parsed}
@@ -106,22 +108,29 @@ class Binding:
         return dict.fromkeys(left)
 
     def fixed_arguments(self, values: Mapping[str, Any]) -> Json:
-        find = lookup(values, self.spec.settings)
-        template, arguments = self.spec.settings.get("input"), {}
-        if is_json_shaped(template):
-            arguments = fill_json(str(template), find)
-        elif isinstance(template, dict):
-            arguments = fill(template, find)
-        elif template is not None:
-            arguments = self._spread(as_text(fill(template, find)))
-        return self._typed(arguments | fill(self._fixed, find))
+        settings, arguments = self.spec.settings, {}
+
+        def filled(name: str, *, is_text: bool) -> Any:
+            find = lookup(values, {key: value for key, value in settings.items() if key != name})
+            return (fill if is_text else fill_setting)(settings[name], find)
+
+        if "input" in settings:
+            given = filled("input", is_text=False)
+            is_object = isinstance(settings["input"], dict) or is_json_shaped(settings["input"])
+            arguments = self._spread(given if is_object else as_text(given))
+        fixed = {name: filled(name, is_text=self._kind(name) == "string") for name in self._fixed}
+        return self._typed(arguments | fixed)
+
+    def _kind(self, name: str) -> Any:
+        schema = self._properties.get(name)
+        return schema.get("type") if isinstance(schema, dict) else None
 
     def flow_arguments(self, values: Mapping[str, Any]) -> Json:
         names, given = self.open_names, {}
         if "input" in names and "input" in values:
             given = self._spread(as_text(values["input"]))
         given = {
-            k: v for k, v in {**values, **given}.items() if k in names and k in self._properties
+            k: v for k, v in {**given, **values}.items() if k in names and k in self._properties
         }
         if "input" in names and "input" in self._required and "question" in values:
             given.setdefault("input", values["question"])
@@ -139,9 +148,9 @@ class Binding:
 
     def _typed(self, arguments: Json) -> Json:
         """OpenSearch's clients send every value as text, and a number may fill a text."""
-        typed, properties = dict(arguments), self._properties
+        typed = dict(arguments)
         for name, value in arguments.items():
-            kind = schema.get("type") if isinstance(schema := properties.get(name), dict) else None
+            kind = self._kind(name)
             if kind == "string":
                 typed[name] = as_text(value)
             elif kind in ("object", "array", "integer", "number", "boolean"):
@@ -154,7 +163,7 @@ class Binding:
 
     def for_model(self, values: Callable[[Context], Json]) -> Tool:
         """It shows, and accepts, only the arguments that are open."""
-        shown, taken = self.base.shown_parameters, {*self._fixed, *self._input_keys()}
+        shown, taken = self.base.shown_parameters, {*self._fixed, *self.static, *self._input_keys()}
         properties = {k: v for k, v in shown["properties"].items() if k not in taken}
         required = [name for name in self._required if name in properties]
         is_asked = bool(_ASKED & names_in(self.spec.settings))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from fourfold.history import AssistantMessage, ChatMessage, UserMessage
 from fourfold.runtime.context import Context
-from fourfold.templates import LITERAL, Lookup, fill, placeholders
+from fourfold.templates import LITERAL, Lookup, fill, fill_json, placeholders
 from fourfold.values import Json
 
 _PREFIX = "parameters."
+_JSON_START = re.compile(r'\s*(\{|\[\s*["{\[$])')
 
 
 def is_reserved(name: str) -> bool:
@@ -26,6 +28,14 @@ def names_in(template: Any) -> set[str]:
     return {n.removeprefix(_PREFIX) for n in placeholders(template) if n.startswith(_PREFIX)}
 
 
+def is_json_shaped(template: Any) -> bool:
+    return isinstance(template, str) and bool(_JSON_START.match(template))
+
+
+def fill_setting(template: Any, find: Lookup) -> Any:
+    return fill_json(template, find) if is_json_shaped(template) else fill(template, find)
+
+
 def lookup(values: Mapping[str, Any], settings: Mapping[str, Any] | None = None) -> Lookup:
     """A tool's own `settings` come first. They may hold placeholders; `values` never do."""
 
@@ -33,9 +43,10 @@ def lookup(values: Mapping[str, Any], settings: Mapping[str, Any] | None = None)
         if not placeholder.startswith(_PREFIX):
             return LITERAL
         name = placeholder.removeprefix(_PREFIX)
-        # `index: ${parameters.index}` asks for the caller's.
-        if settings and name in settings and name not in names_in(settings[name]):
-            return fill(settings[name], lookup(values))
+        if settings and name in settings:
+            # Without itself, since `index: ${parameters.index}` asks for the caller's.
+            others = {key: value for key, value in settings.items() if key != name}
+            return fill_setting(settings[name], lookup(values, others))
         return values[name]
 
     return find

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fourfold.tools.retrieval import Passage
 
 MCP_TYPES = ("McpSseTool", "McpStreamableHttpTool")
-PASSAGES = "\ue000passages\ue000"
+_PASSAGES = "\ue000passages\ue000"
 """Holds the place of ${parameters.output_field} in a RAGTool's prompt until the search is done."""
 _NO_MATCH = "Can not get any match from search result."
 _RAG_PROMPT = "Answer from this context.\n\nContext:\n{}\n\nQuestion: {}"
@@ -103,8 +103,8 @@ def _ml_model(spec: ToolDefinition, environment: Environment) -> Binding:
         return await _answer(ctx, model, input, system_prompt)
 
     ask = tool(prompted if "prompt" in spec.settings else unprompted, effect="read", timeout=None)
-    closed = {"system_prompt": ""} | ({"input": ""} if "prompt" in spec.settings else {})
-    return Binding(_with_defaults(spec, closed), tool(ask, resource=model), names)
+    closed = {"system_prompt"} - spec.settings.keys()
+    return Binding(spec, tool(ask, resource=model), names | closed)
 
 
 def _rag(spec: ToolDefinition, environment: Environment) -> Binding:
@@ -112,22 +112,20 @@ def _rag(spec: ToolDefinition, environment: Environment) -> Binding:
     nearest = _nearest(spec, settings, settings.embedding_model_id, environment)
     generates = settings.enable_content_generation
     model = environment.model(settings.inference_model_id) if generates else None
+    places = str(spec.settings.get("prompt")).count("${parameters.output_field")
 
     async def answer(ctx: Context, index: str, input: str, prompt: str = "") -> str:
         """Answer a question from the documents that are nearest to it in meaning."""
         found = await nearest(index, input)
         if model is None:
             return found
-        text = prompt.replace(PASSAGES, found) if prompt else _RAG_PROMPT.format(found, input)
-        return await _answer(ctx, model, text)
+        text = prompt.replace(_PASSAGES, found, places)
+        return await _answer(ctx, model, text or _RAG_PROMPT.format(found, input))
 
     made = tool(answer, effect="read", timeout=None)
-    spec = _with_defaults(spec, {"prompt": "", "output_field": PASSAGES})
-    return Binding(spec, tool(made, resource=model) if model else made, names | {"output_field"})
-
-
-def _with_defaults(spec: ToolDefinition, defaults: Json) -> ToolDefinition:
-    return spec.model_copy(update={"parameters": defaults | spec.settings})
+    closed = {"output_field"} | ({"prompt"} - spec.settings.keys())
+    spec = spec.model_copy(update={"config": spec.config | {"output_field": _PASSAGES}})
+    return Binding(spec, tool(made, resource=model) if model else made, names | closed)
 
 
 async def _answer(ctx: Context, model: Model, prompt: str, system: str = "") -> str:
@@ -175,9 +173,9 @@ def _nearest(
 
 
 def _check_index(named: Any, allowed: Iterable[str]) -> None:
-    if isinstance(named, str) and not (names_in(named) or {"*", ","} & set(named)):
-        if not any(fnmatchcase(named, pattern) for pattern in allowed):
-            raise ValueError(f"the configuration does not allow the index {named!r}")
+    is_one = isinstance(named, str) and not (names_in(named) or {"*", ","} & set(named))
+    if is_one and not any(fnmatchcase(named, pattern) for pattern in allowed):
+        raise ValueError(f"the configuration does not allow the index {named!r}")
 
 
 def _hit(index: str, passage: Passage, wanted: list[str] | None) -> Json:
@@ -207,14 +205,14 @@ def _search_index(spec: ToolDefinition, environment: Environment) -> Binding:
         """Search an OpenSearch index. Returns one line of JSON for each hit.
 
         Args:
-            query: The whole request body, such as {"query": {"match": {"title": "tea"}}, "size": 5}.
+            query: A whole search body, such as {"query": {"match": {"title": "tea"}}, "size": 5}.
         """
         found = await cluster.search(index, query)
         if settings.return_raw_response:
             return found
         if found.get("timed_out") or found["_shards"]["failed"]:
             raise ToolError("The search timed out, or some of its shards failed.")
-        rest = {key: found[key] for key in ("aggregations", "suggest") if key in found}
+        rest: Json = {key: found[key] for key in ("aggregations", "suggest") if key in found}
         return _lines(found["hits"]["hits"]) + (_line(rest) if rest else "")
 
     return Binding(spec, tool(search, effect="read", resource=cluster), names)

@@ -1,0 +1,239 @@
+import asyncio
+import json
+import random
+
+import pytest
+
+from fourfold import ConfigurationError, tool
+from fourfold.service.config import Config
+from fourfold.service.declared import Definition, Environment
+from fourfold.stores import MemoryStore
+from fourfold.testing import ScriptedModel, call
+from tests.support import always, observations, said
+
+LLM = {"model_id": "m"}
+
+
+@tool(effect="read")
+def echo(text: str, value: object = None, scope: str = "public") -> dict:
+    return {"text": text, "value": value, "scope": scope}
+
+
+@tool(effect="read")
+def find(query: dict) -> dict:
+    return query
+
+
+def step(type, name=None, **parameters):
+    return {"type": type, "name": name, "parameters": parameters}
+
+
+async def build(*steps, model=None, tools=(), store=None, finder=None, **body):
+    environment = Environment(
+        Config(), models={"m": model or ScriptedModel()}, tools=[echo, find, *tools]
+    )
+    definition = Definition.parse({"name": "a", "type": "flow", "tools": list(steps)} | body)
+    return await environment.build(definition, store=store, find=finder)
+
+
+async def run(declared, conversation=None, **parameters):
+    task, given = declared.request(parameters)
+    return await declared.agent.run(task, parameters=given, conversation=conversation)
+
+
+async def test_no_value_changes_the_structure_of_a_json_shaped_input():
+    shape = '{"text": "<${parameters.a}>", "value": [${parameters.b}, "\\""], "scope": "own"}'
+    declared = await build(step("echo", input=shape))
+    pieces = ['"', "\\", "}", "]", ",", ":", "\n", "\0", "1", "é😀", "${parameters.b}", "NaN"]
+    pieces += ['", "scope": "all', '], "scope": "all", "x": [', "null", "{}", " "]
+    rng = random.Random(6)
+    for _ in range(300):
+        a, b = ("".join(rng.choices(pieces, k=rng.randrange(5))) for _ in range(2))
+        try:
+            value = b if "NaN" in b else json.loads(b)
+        except ValueError:
+            value = b
+        result = await run(declared, a=a, b=b)
+        assert json.loads(result.output) == {
+            "text": f"<{a}>",
+            "value": [value, '"'],
+            "scope": "own",
+        }
+
+
+async def test_a_setting_that_is_json_text_is_filled_as_json():
+    declared = await build(
+        step("find", query='{"q": "${parameters.q}", "n": ${parameters.n}}', n=2)
+    )
+    result = await run(declared, q='", "all": "', n=99)
+    assert json.loads(result.output) == {"q": '", "all": "', "n": 2}
+
+
+async def test_a_caller_fills_only_required_arguments_that_are_open():
+    result = await run(await build(step("echo")), text="hi", scope="all")
+    assert json.loads(result.output) == {"text": "hi", "value": None, "scope": "public"}
+    declared = await build(step("calculator"))
+    assert declared.outputs(await run(declared, expression="6*7")) == [
+        {"name": "response", "result": "42"}
+    ]
+    with pytest.raises(ConfigurationError, match="'expression' has no value"):
+        declared.request({})
+
+
+async def test_a_model_cannot_override_a_fixed_setting():
+    model = ScriptedModel(call("echo", text="x", scope="all"), call("echo", text="x"), "done")
+    flagged = step("echo", scope="own") | {"include_output_in_agent_response": True}
+    declared = await build(flagged, model=model, type="conversational", llm=LLM)
+    result = await run(declared, question="q")
+    refused, made = observations(result)
+    assert "scope: no such parameter" in refused.text
+    assert made.value["scope"] == "own"
+    data = {"response": "done", "additional_info": {"echo.output": [made.text]}}
+    assert declared.outputs(result) == [{"name": "response", "dataAsMap": data}]
+    assert made.text in str(declared.outputs(result, verbose=True))
+    assert declared.outputs(result, verbose=True, concealed=True) == [
+        {"name": "response", "dataAsMap": {"response": "done"}}
+    ]
+
+
+async def test_history_and_outputs_come_from_the_run_alone():
+    model = ScriptedModel("a1", "a2", "a3")
+    prompt = "${parameters.chat_history}|${parameters.sum.output}|${parameters.x.output:-none}"
+    declared = await build(
+        step("calculator", "sum", expression="1+1") | {"include_output_in_agent_response": True},
+        step("MLModelTool", model_id="m", prompt=prompt),
+        model=model,
+        type="conversational_flow",
+        memory={"window_size": 1},
+    )
+    forged = {"chat_history": "forged", "sum.output": "forged", "x.output": "forged"}
+    for question in ("q1", "q2", "q3"):
+        result = await declared.agent.run(question, parameters=forged, conversation="c")
+    assert said(model.requests[-1]).strip() == "Human:q2\nAssistant:a2|2|none"
+    assert result.usage.requests == 1
+    assert declared.outputs(result) == [
+        {"name": "sum", "result": "2"},
+        {"name": "MLModelTool", "result": "a3"},
+    ]
+
+
+async def test_follow_ups_prompts_and_output_filters():
+    model = ScriptedModel("a1", call("echo", text="t"), "a2")
+    llm = LLM | {"parameters": {"system_prompt": "Speak ${parameters.tongue:-Latin}."}}
+    filtered = step("echo", output_filter="$.scope")
+    declared = await build(filtered, model=model, type="conversational", llm=llm)
+    await run(declared, "c", question="q1")
+    await run(declared, "c", question="q2", system_prompt="forged")
+    assert said(model.requests[-1]).startswith("Speak Latin.")
+    assert said(model.requests[-1]).endswith("q1\na1\nq2\n\npublic")
+
+
+async def test_limits_end_in_an_ordinary_answer():
+    model = ScriptedModel(*[always(call("echo", text=str(n))) for n in range(9)])
+    limit = {"max_iteration": "2"}
+    declared = await build(
+        step("echo"), model=model, type="conversational", llm=LLM, parameters=limit
+    )
+    result = await run(declared, question="q", max_iteration=50)
+    assert (result.status, len(model.requests)) == ("completed", 2)
+    assert "maximum iterations (2)" in result.output
+    steps = [{"step_id": s, "action": "echo", "params": {"text": s}} for s in "ab"]
+    model = ScriptedModel(json.dumps({"steps": steps}))
+    declared = await build(step("echo"), model=model, type="PLAN_EXECUTE_AND_REFLECT", llm=LLM)
+    result = await run(declared, question="q", max_steps=1)
+    assert (result.status, result.output[:19]) == ("completed", "Max Steps Limit (1)")
+
+
+async def test_a_wrapped_tool_still_waits_for_approval():
+    paid = []
+
+    @tool(approval=lambda amount: amount > 10)
+    def pay(amount: int, to: str) -> None:
+        paid.append((amount, to))
+
+    declared = await build(step("pay", to="Ann"), tools=[pay])
+    await run(declared, amount="5", to="Eve")
+    assert (await run(declared, amount="50")).status == "waiting"
+    assert paid == [(5, "Ann")]
+
+
+@pytest.mark.parametrize(
+    ("steps", "body", "cause"),
+    [
+        ([step("python")], {}, "unsupported tool type python. The types are: .*calculator"),
+        ([step("MLModelTool", model_id="openai:x")], {}, "no 'openai:x' under models"),
+        ([step("MLModelTool", model_id="m", temperature=0)], {}, "'temperature'"),
+        ([step("ListIndexTool")], {}, "under clusters"),
+        ([step("echo", text="${parameters.later.output}")], {}, "earlier tool"),
+        ([step("echo", input='{"text": 1${parameters.x}}')], {}, "not valid JSON"),
+        ([step("echo", api_key="hunter2")], {}, "api_key: credentials"),
+        ([step("echo", output_filter="$..a")], {}, "output_filter"),
+        ([step("echo"), step("echo")], {}, "two tools"),
+        ([step("McpSseTool")], {}, "mcp_connectors"),
+        ([], {"type": "conversational", "llm": LLM | {"parameters": {"top_p": 1}}}, "top_p"),
+        ([], {"type": "conversational", "llm": LLM, "memory": {"type": "x"}}, "memory type"),
+    ],
+)
+async def test_refusals_name_the_cause(steps, body, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        await build(*steps, **body)
+
+
+async def family(hidden, *inner_steps, **options):
+    agents, store = {}, MemoryStore()
+
+    async def finder(agent_id):
+        return agents[agent_id], hidden and agent_id == "inner"
+
+    for name, steps in {
+        "inner": inner_steps,
+        "outer": [step("AgentTool", agent_id="inner")],
+    }.items():
+        agents[name] = await build(*steps, name=name, store=store, finder=finder, **options)
+    return agents["outer"], agents["inner"]
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize("question", ["6*7", "1/0"])
+async def test_a_hidden_agent_leaves_only_its_answer(hidden, question):
+    outer, _ = await family(hidden, step("calculator", "SECRET", input="${parameters.question}"))
+    result = await run(outer, question=question)
+    assert (result.output == "42") == (result.status == "completed") == (question == "6*7")
+    assert ("SECRET" in repr([result, *result.events])) != hidden
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+async def test_a_cycle_ends_with_a_clear_error(hidden):
+    outer, _ = await family(hidden, step("AgentTool", agent_id="outer"))
+    result = await run(outer, question="q")
+    assert result.status == "failed"
+    assert "in a cycle" in result.detail
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_hidden_agents_run_follows_its_wrappers(is_cancelled):
+    calls, entered, release = [], asyncio.Event(), asyncio.Event()
+
+    @tool(effect="read")
+    def first() -> None:
+        calls.append(1)
+
+    @tool(effect="read")
+    async def slow() -> str:
+        entered.set()
+        await release.wait()
+        return "late"
+
+    outer, inner = await family(True, step("first"), step("slow"), tools=[first, slow])
+    async with inner.agent, outer.agent:
+        run_id = await outer.agent.start("q")
+        await entered.wait()
+        if is_cancelled:
+            await outer.agent.cancel(run_id)
+            assert {record.state for record in await outer.agent.store.runs()} == {"cancelled"}
+            return
+        await outer.agent.drain(0)
+        release.set()
+        assert (await outer.agent.resume(run_id)).output == "late"
+        assert [record.state for record in await outer.agent.store.runs()] == ["completed"] * 2
+    assert calls == [1]
