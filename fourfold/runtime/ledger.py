@@ -49,7 +49,7 @@ class Ledger:
         self.inherited = set(keys) - self._settled
 
     def record(self, key: str, attempt: str, turn: int, seen: Observation) -> None:
-        if seen.status in ("ok", "failed", "unknown") and seen.effect == "write":
+        if seen.status in ("ok", "failed", "unknown", "held") and seen.effect == "write":
             self._settled.add(key)
             self.inherited.discard(key)
         if seen.status == "held" and key in self._applied:

@@ -32,7 +32,15 @@ async def safeguard(request: Act, ctx: Context, execute: Execute) -> Observation
     facts: Json = {"key": key, "effect": tool and (tool.effect or "write")}
     if key in run.writes:
         await run.check_not_skipped(key)
-    if tool and (ctx.path in run.ledger.interrupted or key in run.ledger.inherited):
+    seen: Observation | None
+    if tool and key in run.ledger.inherited and not (tool.effect or tool.verify):
+        # It may be a mere lookup, which is not worth blocking a conversation for.
+        text = (
+            "Not run: an identical call of an earlier turn was interrupted, and may have been "
+            "applied. If it is safe to repeat, ask for it once more and it will run."
+        )
+        seen = Observation(call=call, status="held", text=text)
+    elif tool and (ctx.path in run.ledger.interrupted or key in run.ledger.inherited):
         seen = await _recover(tool, key, call, ctx)
     else:
         seen = await _objection(tool, key, call, ctx) or _obstacle(key, request, ctx)

@@ -110,7 +110,12 @@ async def test_a_later_turn_does_not_repeat_a_write_of_unknown_outcome(store, ha
         applied.set()
         await asyncio.sleep(60 if len(charges) == 1 else 0)
 
-    agent = Agent(ScriptedModel(), tools=[charge], strategy=Flow(Call("charge")), store=store)
+    agent = Agent(
+        ScriptedModel(),
+        tools=[tool(charge, effect="write")],
+        strategy=Flow(Call("charge")),
+        store=store,
+    )
     async with agent.stream("Pay", conversation="c"):
         await applied.wait()
     again = await agent.run("Pay", conversation="c")
@@ -142,3 +147,18 @@ async def test_a_search_that_runs_out_of_time_puts_the_world_back():
     assert (result.reason, world, bool(result.tree)) == ("time_limit", [], True)
     with pytest.raises(ConfigurationError, match="sub-agent"):
         agent.as_tool()
+
+
+async def test_an_interrupted_plain_function_is_held_once_in_the_next_turn():
+    made = asyncio.Queue()
+
+    async def lookup():
+        made.put_nowait(1)
+        await asyncio.sleep(60 if len(llm.requests) == 1 else 0)
+
+    llm = ScriptedModel(*[call("lookup")] * 3, "done")
+    agent = Agent(llm, tools=[lookup])
+    async with agent.stream("Look", conversation="c"):
+        await made.get()
+    result = await agent.run("Look", conversation="c")
+    assert [seen.status for seen in observations(result)] == ["held", "ok"]
