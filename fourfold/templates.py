@@ -80,6 +80,7 @@ def strict_json(text: str) -> Any:
             text, object_pairs_hook=without_repeats, parse_constant=_finite, parse_float=_finite
         )
         if nesting(value) <= MAX_NESTING:
+            to_json(value)  # Refuses an escaped lone surrogate, which could not be stored.
             return value
     except RecursionError:
         pass

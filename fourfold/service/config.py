@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from fourfold.errors import ConfigurationError
-from fourfold.service.declared.reading import Amount, Count, Section, read_file
+from fourfold.service.declared.reading import Amount, Count, Name, Section, read_file
 from fourfold.values import Json
 
 Role = Literal["user", "admin", "superadmin"]
@@ -28,7 +28,7 @@ def _variable(name: str) -> str:
 
 
 class UserEntry(Section):
-    name: Annotated[Text, Field(max_length=128, pattern=r"^[^\p{C}]*$")]
+    name: Name
     role: Role = "user"
     token: str = Field("", repr=False)
     token_env: str = ""

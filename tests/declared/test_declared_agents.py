@@ -61,6 +61,11 @@ async def test_no_value_changes_the_structure_of_a_json_shaped_input():
         }
 
 
+async def test_an_escaped_lone_surrogate_stays_text():
+    declared = await build(step("find", query='{"q": ${parameters.q}}'))
+    assert json.loads((await run(declared, q='"\\ud800"')).output) == {"q": '"\\ud800"'}
+
+
 async def test_a_setting_that_is_json_text_is_filled_as_json():
     declared = await build(
         step("find", query='{"q": "${parameters.q}", "n": ${parameters.n}}', n=2)

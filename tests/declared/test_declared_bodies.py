@@ -124,6 +124,15 @@ async def test_vector_search(body, indexes, name, turns):
     assert FACT in await execute(body(name), indexes, *turns, "ANSWER")
 
 
+async def test_a_number_may_be_written_as_text(body, indexes):
+    rag = body("flow__rag_tool_l39")
+    rag["tools"][0]["parameters"]["doc_size"] = "3"
+    assert (await execute(rag, indexes, "ANSWER")).count('"_index"') == 3
+    rag["tools"][0]["parameters"]["doc_size"] = "n/a"
+    with pytest.raises(ConfigurationError, match="doc_size"):
+        await execute(rag, indexes)
+
+
 async def test_an_agent_without_tools(body):
     assert QUESTION in await execute(body("conversational__context_management_l212"), {}, "ANSWER")
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fourfold.service.declared.reading import Count, Section, read_file
+from fourfold.service.declared.reading import Count, Name, Section, read_file
 from fourfold.templates import PLACEHOLDER
 from fourfold.values import Json
 
@@ -19,7 +19,6 @@ _SECRET = re.compile(
 )
 _SET_BY_THE_SERVER = ("is_hidden", "created_time", "last_updated_time")
 
-Name = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\p{C}]*$")]
 AgentType = Annotated[
     Literal["flow", "conversational_flow", "conversational", "plan_execute_and_reflect"],
     BeforeValidator(lambda given: given.lower() if isinstance(given, str) else given),
