@@ -7,10 +7,10 @@ from types import SimpleNamespace
 from unittest import mock
 
 import httpx
-from fourfold.service.config import Config
 from running import serving
 
 from fourfold.service import create_app
+from fourfold.service.config import Config
 
 ROLES = {"ana": "user", "bob": "user", "admin": "admin", "superadmin": "superadmin"}
 TOKENS = {name: f"{name}-token-for-tests-only" for name in ROLES}

@@ -19,6 +19,7 @@ from fourfold.service.refusals import HttpError
 
 _RESERVED = "fourfold:"
 """Begins the names that the service gives out, so that nobody else comes to own their runs."""
+_NAME_IS_RESERVED = f"a user's name may not begin with {_RESERVED!r}"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Credentials:
         # By digest, so that the time of a lookup says nothing about a token.
         self._by_token: dict[bytes, User] = {}
         for token, (name, role) in config.tokens().items():
-            self._add(token, _unreserved(User(name, role)))
+            if name.startswith(_RESERVED):
+                raise ConfigurationError(_NAME_IS_RESERVED)
+            self._add(token, User(name, role))
         for variable, user in _BY_VARIABLE.items():
             if token := os.environ.get(variable, "").strip():
                 self._add(token, user)
@@ -78,7 +81,9 @@ class Credentials:
         if user := self._certified(request) or self._bearer(request):
             return user
         user = await self._host(request) if self._host else None
-        return _unreserved(user) if user else None
+        if user and user.name.startswith(_RESERVED):
+            raise HttpError(403, _NAME_IS_RESERVED)
+        return user
 
     def _certified(self, request: Request) -> User | None:
         tls = request.scope.get("extensions", {}).get("tls") or {}
@@ -92,12 +97,6 @@ class Credentials:
     def _bearer(self, request: Request) -> User | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         return self._by_token.get(_hashed(token.strip())) if scheme.lower() == "bearer" else None
-
-
-def _unreserved(user: User) -> User:
-    if user.name.startswith(_RESERVED):
-        raise ConfigurationError(f"a user's name may not begin with {_RESERVED!r}")
-    return user
 
 
 def _compact(subject: str) -> str:

@@ -76,7 +76,12 @@ class Hub(Resource):
                 self.fixed[given.name] = served
             self._opened = stack.pop_all()
         self.is_open = self.accepting = True
-        self._sweeper = asyncio.create_task(self._resume_orphans())
+        self._sweeper = asyncio.create_task(self._sweep(swept := asyncio.Event()))
+        try:
+            await swept.wait()  # Or a client that reconnects would find nobody on its run.
+        except asyncio.CancelledError:
+            await self.close()
+            raise
 
     async def close(self) -> None:
         await self.drain()
@@ -189,8 +194,8 @@ class Hub(Resource):
             raise HttpError(404, "There is no such run.")
         return await self.served(record.key.agent), record
 
-    async def _resume_orphans(self) -> None:
-        """At start-up, and then whenever a replica's leases may have run out."""
+    async def _sweep(self, swept: asyncio.Event) -> None:
+        """Resume orphans: at start-up, and then whenever a replica's leases may have run out."""
         while True:
             try:
                 for record in await self.store.runs(states=["running"], limit=None):
@@ -198,12 +203,14 @@ class Hub(Resource):
                         await self._resume(record)
             except FourfoldError as error:
                 log(logging.WARNING, "sweep.failed", error=type(error).__name__)
+            finally:
+                swept.set()
             await asyncio.sleep(self.store.lease_seconds)
 
     async def _resume(self, record: RunRecord) -> None:
         name, owner, run_id = record.key
         try:
-            await self.start(await self.served(name), None, owner, run_id)
+            await self.start(await self.served(name), None, owner, run_id, record)
         except Exception as error:
             if not (isinstance(error, HttpError) and error.status == 404):  # Another program's.
                 log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)
