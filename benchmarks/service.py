@@ -20,7 +20,7 @@ from fourfold.service import create_app
 from fourfold.service.serving import Server, listen
 from fourfold.testing import ScriptedModel, call
 
-REQUESTS, AT_ONCE, ROUNDS = 100, 10, 3
+REQUESTS, AT_ONCE, ROUNDS = 50, 10, 3
 
 
 async def add(a: int, b: int) -> int:
