@@ -56,7 +56,7 @@ class Driver:
         self.is_owned = host.entries > 0
         """It began inside `async with agent`, and must end with it."""
         self.admitted = asyncio.Event()
-        """Set once the store has the run."""
+        """Set once this process or another is working on the run, or it needs no work."""
         self._host = host
         self._start = start
         self._deps = deps
@@ -154,10 +154,10 @@ class Driver:
             record = await host.record(key)
             events = EventLog(await store.read(key))
             stored = admission.same_start(key, events, self._start)
-            self.admitted.set()
             if (await host.record(key)).epoch != record.epoch:
                 continue  # It changed hands while its journal was being read.
             if lease.is_held(record):
+                self.admitted.set()
                 await self._join()
                 continue
             if not await self._goes_on(record, events):

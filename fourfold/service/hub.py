@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,13 @@ from fourfold.lifecycle import Resource, settle
 from fourfold.runtime.lease import is_held
 from fourfold.service.access import User
 from fourfold.service.declared import Declared, Definition, Environment
+from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.refusals import HttpError
 from fourfold.service.registry import Registration, Registry
 from fourfold.stores import RunRecord, Store
 from fourfold.telemetry.logs import log
 
 _OPEN_AGENTS = 256
-_CLAIM_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,16 @@ class Served:
 
     def is_concealed_from(self, user: User) -> bool:
         return bool(self.registration and self.registration.is_concealed_from(user))
+
+    @contextmanager
+    def refusing(self, user: User) -> Iterator[None]:
+        """A hidden agent's errors would name its parts."""
+        try:
+            yield
+        except FourfoldError as error:
+            if isinstance(error, HttpError) or not self.is_concealed_from(user):
+                raise
+            raise HttpError.of(error, concealed=True) from error
 
 
 class Hub(Resource):
@@ -119,25 +129,12 @@ class Hub(Resource):
         task: str | None,
         owner: str,
         run_id: str | None = None,
-        earlier: RunRecord | None = None,
         **options: Any,
     ) -> str:
-        """Launch a detached run, or with None for a task resume one. `earlier` is the run as it
-        stood, if it exists."""
+        """Launch a detached run, or with None for a task resume one."""
         deps = await self.deps(owner)
         self.admit()
-        run_id = await served.agent.start(task, run_id=run_id, owner=owner, deps=deps, **options)
-        paused = ("running", "error", "waiting") if task is None else ("running", "error")
-        if earlier and earlier.state in paused and not is_held(earlier):
-            await self._claimed(earlier)
-        return run_id
-
-    async def _claimed(self, earlier: RunRecord) -> None:
-        """`start` returns before an existing run is claimed, when it still shows its old end."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLAIM_SECONDS):
-                while (now := await self.store.get(earlier.key)) and now.epoch == earlier.epoch:  # noqa: ASYNC110
-                    await asyncio.sleep(0.005)
+        return await served.agent.start(task, run_id=run_id, owner=owner, deps=deps, **options)
 
     async def build(self, definition: Definition, name: str) -> Declared:
         return await self.environment.build(
@@ -184,6 +181,8 @@ class Hub(Resource):
                 await self._registered.pop(key).agent.__aexit__()
 
     async def record(self, run_id: str, user: User) -> RunRecord | None:
+        if run_id.startswith(INNER_RUN):
+            raise HttpError(404, "There is no such run.")
         if not run_id.isprintable():
             return None
         return next(iter(await self.store.runs(run_id=run_id, owner=user.name, limit=1)), None)
@@ -210,7 +209,7 @@ class Hub(Resource):
     async def _resume(self, record: RunRecord) -> None:
         name, owner, run_id = record.key
         try:
-            await self.start(await self.served(name), None, owner, run_id, record)
+            await self.start(await self.served(name), None, owner, run_id)
         except Exception as error:
             if not (isinstance(error, HttpError) and error.status == 404):  # Another program's.
                 log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)

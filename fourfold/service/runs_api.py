@@ -1,7 +1,7 @@
 """Our own API: agents, runs, events and approvals under /v1, and health."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from fourfold.runtime.host import checked_id
 from fourfold.service import shapes
 from fourfold.service.access import User, caller
 from fourfold.service.concealment import concealed_events, concealed_result
+from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.hub import Hub, Served
 from fourfold.service.redaction import result_for_client
 from fourfold.service.refusals import HttpError
@@ -81,11 +82,11 @@ class _Api:
         earlier = await hub.record(body.run_id, user) if body.run_id else None
         if earlier and earlier.key.agent != agent_id:
             raise HttpError(409, f"Run {body.run_id!r} exists, with a different agent.")
-        with _refusing(served, user):
+        with served.refusing(user):
             task, parameters = _request(served, body)
             options: Json = {"conversation": body.conversation, "parameters": parameters}
             if body.mode != "wait":
-                run_id = await hub.start(served, task, user.name, body.run_id, earlier, **options)
+                run_id = await hub.start(served, task, user.name, body.run_id, **options)
                 return await self._answer(served, run_id, body.conversation, body.mode, user)
             deps = await hub.deps(user.name)
             hub.admit()
@@ -120,6 +121,7 @@ class _Api:
             limit=limit,
             offset=offset,
         )
+        records = [record for record in records if not record.key.run_id.startswith(INNER_RUN)]
         listed = shapes.ListedRun.of
         return shapes.Runs(
             runs=[listed(r, task=r.task, created=r.created, updated=r.updated) for r in records]
@@ -143,7 +145,7 @@ class _Api:
     async def cancel_run(self, run_id: str, user: Caller) -> shapes.Run:
         """A run that has ended stays as it is."""
         served, record = await self._hub.run(run_id, user)
-        with _refusing(served, user):
+        with served.refusing(user):
             result = await served.agent.cancel(run_id, owner=user.name)
         return _shown(served, record.conversation, result, user)
 
@@ -181,11 +183,11 @@ class _Api:
         user: User,
     ) -> Response:
         run_id = record.key.run_id
-        with _refusing(served, user):
+        with served.refusing(user):
             await decide(owner=user.name)
             # A decision that is sent again must not revive a run that was cancelled since.
             if record.state != "cancelled":
-                await self._hub.start(served, None, user.name, run_id, record)
+                await self._hub.start(served, None, user.name, run_id)
             return await self._answer(served, run_id, record.conversation, mode, user)
 
     async def _answer(
@@ -224,7 +226,7 @@ def _request(served: Served, body: shapes.Start) -> tuple[str, Json]:
 async def _standing(
     served: Served, run_id: str, conversation: str | None, user: User
 ) -> shapes.Run:
-    with _refusing(served, user):
+    with served.refusing(user):
         result = await served.agent.result(run_id, owner=user.name)
     if result is None:
         agent = served.agent.name
@@ -239,13 +241,3 @@ def _shown(served: Served, conversation: str | None, result: Result[Any], user: 
 
 def _json(run: shapes.Run, status: int = 200) -> Response:
     return Response(run.model_dump_json(), status, media_type="application/json")
-
-
-@contextmanager
-def _refusing(served: Served, user: User) -> Iterator[None]:
-    try:
-        yield
-    except FourfoldError as error:
-        if isinstance(error, HttpError) or not served.is_concealed_from(user):
-            raise
-        raise HttpError.of(error, concealed=True) from error

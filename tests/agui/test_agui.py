@@ -46,6 +46,7 @@ def kinds(events):
 
 
 async def refund(amount: int):
+    assert amount, "secret host"
     return "refunded"
 
 
@@ -90,10 +91,11 @@ async def test_discarded_text_is_taken_back_by_a_snapshot():
 
 
 @pytest.mark.parametrize(
-    ("turns", "code"), [([ModelError("secret host")], "502"), ([call("x"), "so far"], "step_limit")]
+    ("turns", "code"),
+    [([ModelError("secret host")], "502"), ([call("refund", amount=0), "so far"], "step_limit")],
 )
 async def test_a_run_that_does_not_complete_is_an_error(turns, code):
-    async with thread(Agent(ScriptedModel(*turns), limits=Limits(steps=1))) as send:
+    async with thread(Agent(ScriptedModel(*turns), tools=[refund], limits=Limits(steps=1))) as send:
         events = await send("Go")
     assert (events[-1]["type"], events[-1]["code"]) == ("RUN_ERROR", code)
     assert "secret" not in str(events)

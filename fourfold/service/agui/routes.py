@@ -14,6 +14,7 @@ from fourfold.service.access import User, caller
 from fourfold.service.agui.translation import Translation, answer_field
 from fourfold.service.concealment import concealed_events
 from fourfold.service.hub import Hub, Served
+from fourfold.service.redaction import for_client
 from fourfold.service.refusals import HttpError
 
 
@@ -31,10 +32,15 @@ def router(hub: Hub) -> APIRouter:
         if request.resume:
             options["run_id"], after = await _answer_interrupts(hub, served, request, user)
         else:
-            task = await _turn(served, request, user, options)
+            earlier = await hub.record(request.run_id, user)
+            if earlier and earlier.key.agent != agent_id:
+                raise HttpError(409, "This runId belongs to another agent.")
+            with served.refusing(user):
+                task = await _turn(served, request, user, options)
         run = served.agent.stream(task, **options)
         hub.admit()
-        return EventSourceResponse(_frames(run, request, after, served.is_concealed_from(user)))
+        frames = _frames(hub, run, request, after, served.is_concealed_from(user))
+        return EventSourceResponse(frames, shutdown_grace_period=hub.drain_seconds)
 
     return routes
 
@@ -90,7 +96,7 @@ async def _answer_interrupts(
         agent=agent.name, owner=owner, conversation=thread, states=["waiting"], limit=1
     )
     result = await agent.result(waiting[0].key.run_id, owner=owner) if waiting else None
-    if result is None or served.is_concealed_from(user):
+    if result is None:
         raise HttpError(409, "This thread has no interrupt to answer.")
     pending = {approval.id: approval for approval in result.approvals}
     for entry in request.resume or ():
@@ -114,15 +120,16 @@ async def _answer_interrupts(
 
 
 async def _frames(
-    run: Any, request: ui.RunAgentInput, after: int, concealed: bool
+    hub: Hub, run: Any, request: ui.RunAgentInput, after: int, concealed: bool
 ) -> AsyncIterator[bytes]:
     translation = Translation(request)
     yield _frame(translation.begin())
     try:
+        hub.admit()  # Again, since others may have begun while the headers were sent.
         async with run as events:
             async for event in concealed_events(events) if concealed else events:
                 if not 0 < event.seq <= after:
-                    for translated in translation.of(event):
+                    for translated in translation.of(for_client(event)):
                         yield _frame(translated)
     except FourfoldError as error:
         refusal = HttpError.of(error, concealed=concealed)

@@ -22,6 +22,8 @@ Find = Callable[[str], Awaitable[tuple["Declared | Agent[Any, Any]", bool]]]
 """From an id to the agent as it is now, and whether it is hidden."""
 _CALLERS = "_callers"
 """The parameter that carries the chain of agents, also from one run into another."""
+INNER_RUN = "fourfold:inner:"
+"""Begins the id of a run that is a step of another, and that no client may see."""
 _CYCLE = "The agents call each other in a cycle."
 
 
@@ -75,7 +77,7 @@ async def _in_this_run(ctx: Context, agent: Agent[Any, Any], task: str, paramete
 
 async def _in_own_run(ctx: Context, agent: Agent[Any, Any], task: str, parameters: Json) -> Any:
     """Only the answer comes back. The id is the same on resume, which therefore joins the run."""
-    run_id = digest(*ctx.run.journal.key, ctx.path)
+    run_id = INNER_RUN + digest(*ctx.run.journal.key, ctx.path)
     failure = f"The agent {agent.name} did not answer."
     try:
         result = await agent.run(
