@@ -2,18 +2,37 @@
 
 import asyncio
 import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
 
+from typer import Option
+
+from fourfold import ConfigurationError
 from fourfold.cli.decisions import describe, next_commands
 from fourfold.cli.options import OutputOptions, Run, Scope, StoreUrl
 from fourfold.cli.runs import summary
 from fourfold.cli.stored import StoredRun, find, state_of
-from fourfold.cli.terminal import Terminal, plain, reporting, suggest
+from fourfold.cli.terminal import Terminal, notice, plain, reporting, suggest
+
+if TYPE_CHECKING:
+    from fourfold.telemetry.report import Line
+
+Page = Annotated[Path | None, Option(metavar="FILE", help="Write the report as one HTML page.")]
 
 
-def show(run_id: Run, scope: Scope, output: OutputOptions, store: StoreUrl = None) -> None:
+def show(
+    run_id: Run, scope: Scope, output: OutputOptions, store: StoreUrl = None, html: Page = None
+) -> None:
     """Show a stored run, and what it waits for. None of its code is needed."""
     with reporting(output) as terminal:
-        print_run(asyncio.run(find(run_id, scope, store)), terminal, name_store=store is not None)
+        run = asyncio.run(find(run_id, scope, store))
+        if html:
+            _write_page(run, html)
+            notice(f"Wrote {html}")
+        if terminal.as_json or not html:
+            print_run(run, terminal, name_store=store is not None)
 
 
 def print_run(run: StoredRun, terminal: Terminal, *, name_store: bool) -> None:
@@ -23,11 +42,7 @@ def print_run(run: StoredRun, terminal: Terminal, *, name_store: bool) -> None:
         whole = summary(run.record) | run.to_dict() | {"next": commands, "events": events}
         terminal.print_json(whole)
         return
-    from fourfold.cli.view import View
-
-    view = View(terminal.stdout)
-    for event in run.events:
-        view.show(event)
+    _print_tree(run, terminal.stdout)
     if run.record.state in ("running", "error"):
         detail = getattr(run.events[-1], "detail", "") if run.record.state == "error" else ""
         status = ": ".join(filter(None, (state_of(run.record), " ".join(detail.split()))))
@@ -36,3 +51,50 @@ def print_run(run: StoredRun, terminal: Terminal, *, name_store: bool) -> None:
         asks = "needs approval" if approval.kind == "approval" else "may have been applied"
         print(f"\n{approval.id!r} {asks}:\n{describe(approval)}", file=terminal.stdout)
     suggest(commands, terminal.stdout)
+
+
+def _print_tree(run: StoredRun, file: TextIO) -> None:
+    from fourfold.cli.view import describe_usage
+    from fourfold.telemetry.report import Outline
+    from fourfold.telemetry.report.lines import clip, duration
+
+    def say(label: str, text: str) -> None:
+        # Indented, so that no text can pass for a line of the report's own.
+        print(f"{label:<7}" + plain(text).replace("\n", "\n" + " " * 7), file=file)
+
+    outline = Outline.of(run.events)
+    say("Run", f"{outline.run_id} ({outline.strategy}, {duration(outline.root.end)})")
+    say("Task", clip(outline.task))
+    for branch in _branches(outline.root, ""):
+        print(plain(branch), file=file)
+    if end := outline.end:
+        if end.output:
+            say("Answer" if end.status == "completed" else "Output", clip(end.output, 20_000))
+        say("Status", f"{end.status} ({end.reason}): {clip(outline.why)}")
+    roles = [f"  {role}: {describe_usage(usage)}" for role, usage in outline.roles.items()]
+    say("Cost", "\n".join([describe_usage(outline.usage), *(roles if len(roles) > 1 else ())]))
+
+
+def _branches(parent: "Line", indent: str) -> Iterator[str]:
+    for line in parent.children:
+        fork, below = ("└─", "   ") if line is parent.children[-1] else ("├─", "│  ")
+        kind = "" if line.kind == "section" else f"{line.kind}:"
+        status, result = line.status and f"[{line.status}]", line.result and f"→ {line.result}"
+        yield indent + " ".join(filter(None, (fork, kind, line.title, status, result)))
+        yield from _branches(line, indent + below)
+
+
+def _write_page(run: StoredRun, path: Path) -> None:
+    """Only the user can read it, even where it replaces a file that others could."""
+    from fourfold.telemetry.report import html_report
+
+    if path.exists() and not path.is_file():
+        raise ConfigurationError(f"cannot write {path}: it is not a regular file")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, "report")
+            draft.touch(0o600)
+            draft.write_text(html_report(run.events), encoding="utf-8")
+            draft.replace(path)
+    except OSError as error:
+        raise ConfigurationError(f"cannot write {path}: {error.strerror}") from error

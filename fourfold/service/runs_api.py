@@ -1,29 +1,39 @@
 """Our own API: agents, runs, events and approvals under /v1, and health."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.responses import HTMLResponse
 
 from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, StoreError
+from fourfold.messages import Event
 from fourfold.result import Result
 from fourfold.runtime.host import checked_id
+from fourfold.runtime.journal import read_events
 from fourfold.service import shapes
 from fourfold.service.access import User, caller
 from fourfold.service.concealment import concealed_events, concealed_result
 from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.hub import Hub, Served
-from fourfold.service.redaction import result_for_client
+from fourfold.service.redaction import for_client, result_for_client
 from fourfold.service.refusals import HttpError
 from fourfold.service.streams import sse_response
 from fourfold.stores import RunRecord, State
+from fourfold.telemetry.report import CONTENT_SECURITY_POLICY, html_report
 from fourfold.values import Json
 
 Caller = Annotated[User, Depends(caller)]
 _MAX_COUNT = 2**31 - 1
 _STREAM: Json = {"content": {"text/event-stream": {}}}
+_PAGE: Json = {"content": {"text/html": {}}}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+}
 _BY_MODE: dict[int | str, Json] = {200: _STREAM, 202: {"model": shapes.Run}}
 _PROBLEMS: dict[int | str, Json] = dict.fromkeys(("4XX", "5XX"), {"model": shapes.Problem})  # noqa: RUF024
 
@@ -39,6 +49,7 @@ def router(hub: Hub) -> APIRouter:
     get("/v1/runs")(api.list_runs)
     get("/v1/runs/{run_id}")(api.read_run)
     get("/v1/runs/{run_id}/events", response_class=Response, responses={200: _STREAM})(api.events)
+    get("/v1/runs/{run_id}/report", response_class=Response, responses={200: _PAGE})(api.report)
     post("/v1/runs/{run_id}/cancel")(api.cancel_run)
     for decide in (api.approve, api.deny, api.settle):
         path = "/v1/runs/{run_id}/approvals/{approval_id}/" + decide.__name__
@@ -141,6 +152,18 @@ class _Api:
         """The events numbered above `Last-Event-ID` or `after`, until the run ends or pauses."""
         served, _ = await self._hub.run(run_id, user)
         return self._stream(served, run_id, user, max(after, last_event_id))
+
+    async def report(self, run_id: str, user: Caller) -> Response:
+        """The run so far, as one self-contained page."""
+        served, record = await self._hub.run(run_id, user)
+
+        async def redacted() -> AsyncIterator[Event]:
+            for event in await read_events(self._hub.store, record.key):
+                yield for_client(event)
+
+        shown = concealed_events(redacted()) if served.is_concealed_from(user) else redacted()
+        page = await asyncio.to_thread(html_report, [event async for event in shown])
+        return HTMLResponse(page, headers=_PAGE_HEADERS)
 
     async def cancel_run(self, run_id: str, user: Caller) -> shapes.Run:
         """A run that has ended stays as it is."""

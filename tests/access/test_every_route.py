@@ -37,6 +37,7 @@ EXPECTED = {
     "GET /v1/runs": (USERS, None),
     "GET /v1/runs/{run_id}": (OWNER, None),
     "GET /v1/runs/{run_id}/events": (OWNER, None),
+    "GET /v1/runs/{run_id}/report": (OWNER, None),
     "POST /v1/runs/{run_id}/cancel": (OWNER, None),
     f"POST {APPROVAL}/approve": (OWNER, {}),
     f"POST {APPROVAL}/deny": (OWNER, {}),

@@ -129,6 +129,7 @@ async def everything_seen(client, agent_id):
     for run in (await send("GET", "/v1/runs")).json()["runs"]:
         path = f"/v1/runs/{run['run_id']}"
         await send("GET", f"{path}/events")
+        await send("GET", f"{path}/report")
         await send("GET", f"{ML}/tasks/{run['run_id']}")
         await send("GET", f"{ML}/memory/message/{run['run_id']}")
         for approval in (await send("GET", path)).json().get("approvals", ()):
