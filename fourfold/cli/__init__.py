@@ -2,6 +2,7 @@
 
 import typer
 
+from fourfold.cli.evaluate import evaluate
 from fourfold.cli.index import index
 from fourfold.cli.options import grouped
 from fourfold.cli.resume import approve, resume
@@ -26,6 +27,7 @@ def fourfold() -> None:
 
 for command in (run, runs, show, resume, approve, delete, prune, index, serve):
     app.command()(grouped(command))
+app.command("eval")(grouped(evaluate))
 
 
 def main() -> None:

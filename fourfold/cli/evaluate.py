@@ -1,0 +1,177 @@
+"""`fourfold eval`."""
+
+import asyncio
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+from typer import Argument, Option
+
+from fourfold import Agent, ConfigurationError
+from fourfold.cli.build import Built, build
+from fourfold.cli.options import AgentOptions, OutputOptions
+from fourfold.cli.terminal import notice, plain, reporting
+from fourfold.evaluation import Judge, Report, Scorer, TaskFile, table
+from fourfold.evaluation import evaluate as run_evaluation
+from fourfold.evaluation.scorers import NAMED
+from fourfold.service.declared.importing import load
+from fourfold.values import canonical, shorten
+
+_FAILURES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class ComparedOptions(AgentOptions):
+    model: Annotated[
+        list[str] | None,
+        Option("--model", "-m", metavar="M", help="As for `run`. May be repeated."),
+    ] = None  # type: ignore[assignment]
+    strategy: Annotated[
+        list[str] | None, Option(metavar="S", help="As for `run`. May be repeated.")
+    ] = None  # type: ignore[assignment]
+
+
+def evaluate(
+    tasks: Annotated[Path, Argument(metavar="TASKS", help="A JSON Lines, CSV or TSV file.")],
+    options: ComparedOptions,
+    output: OutputOptions,
+    scorer: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="exact, numeric, contains, judge, or your function as MODULE:NAME. "
+            "Default: numeric if every expected answer is a number, or else exact.",
+        ),
+    ] = None,
+    judge_model: Annotated[
+        str | None, Option(metavar="M", help="For --scorer judge. Default: the first model.")
+    ] = None,
+    task_column: Annotated[
+        str | None, Option(metavar="NAME", help="Default: task, or else question.")
+    ] = None,
+    expected_column: Annotated[
+        str | None, Option(metavar="NAME", help="Default: expected, or else answer.")
+    ] = None,
+    concurrency: Annotated[int, Option(metavar="N", help="Runs at once.")] = 4,
+    max_total_cost: Annotated[
+        float | None, Option(metavar="USD", help="Limit on all runs and verdicts together.")
+    ] = None,
+    fresh: Annotated[
+        bool, Option("--fresh", help="Delete this evaluation's stored runs, and start again.")
+    ] = False,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a page, and its failures' reports.")
+    ] = None,
+) -> None:
+    """Compare strategies and models on your tasks. Run it again to resume."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    with reporting(output) as terminal:
+        if html and (
+            html.is_dir() or not html.parent.is_dir() or html.resolve() == tasks.resolve()
+        ):
+            raise ConfigurationError(f"--html needs a file of its own in a folder, not {html}")
+        builds = _builds(options)
+        agents = {name: built.agent for name, built in builds.items()}
+        first = next(iter(builds.values()))
+        chosen = _scorer(scorer, judge_model, first.agent)
+        console = Console(stderr=True)
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal
+        ) as bar:
+            line = bar.add_task("Evaluating", total=None)
+            evaluation = run_evaluation(
+                agents,
+                TaskFile(tasks, task_column, expected_column),
+                scorer=chosen,
+                concurrency=concurrency,
+                max_total_cost=max_total_cost,
+                fresh=fresh,
+                deps=first.deps,
+                version=_version(first.options),
+                progress=lambda done, total: bar.update(line, completed=done, total=total),
+            )
+            report = asyncio.run(evaluation)
+        if html:
+            from fourfold.evaluation.page import write_page
+
+            asyncio.run(write_page(report, agents, html))
+            notice(f"Wrote {html}")
+        if output.as_json:
+            terminal.print_json(report.to_dict())
+        else:
+            _print(report, terminal.stdout)
+        for found in report.results:
+            if found.stopped and found.counts["skipped"]:
+                notice(f"{found.name}: {found.stopped}")
+    if not report.complete:
+        notice("Some tasks were not scored. Run the command again, without --fresh, to go on.")
+        raise SystemExit(1)
+
+
+def _builds(options: ComparedOptions) -> dict[str, Built]:
+    """An agent for each model and strategy, by name. They share a store."""
+    builds: dict[str, Built] = {}
+    models: list[str | None] = [*dict.fromkeys(options.model or ())]
+    strategies: list[str | None] = [*dict.fromkeys(options.strategy or ())]
+    store = default_model = None
+    for model, strategy in product(models or [None], strategies or [None]):
+        one = asdict(options)
+        one.update(model=model or default_model, strategy=strategy)
+        built = build(AgentOptions(**one), store)
+        store, default_model = built.agent.store, built.options.model
+        name = strategy or options.agent or "react"
+        builds[f"{name} on {built.options.model or built.agent.model.name}"] = built
+    return builds
+
+
+def _version(options: AgentOptions) -> str:
+    """The options also say where the built-in tools look."""
+    return canonical(asdict(replace(options, model=None, strategy=None, store=None)))
+
+
+def _scorer(
+    name: str | None, judge_model: str | None, agent: Agent[Any, Any]
+) -> str | Scorer | Judge | None:
+    if name == "judge":
+        return Judge(judge_model or agent.model)
+    if judge_model:
+        raise ConfigurationError("--judge-model needs --scorer judge")
+    if name is None or name in NAMED:
+        return name
+    if ":" not in name:
+        raise ConfigurationError(
+            f"no scorer is named {name!r}; there are: {', '.join(NAMED)}, judge and MODULE:NAME"
+        )
+    found: Scorer | Judge = load(name)
+    if not (callable(found) or isinstance(found, Judge)):
+        raise ConfigurationError(f"{name} is not a function of the answer and the expected answer")
+    return found
+
+
+def _print(report: Report, file: TextIO) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(file=file, markup=False, emoji=False, highlight=False)
+    grid = Table("", box=box.SIMPLE_HEAD)
+    for found in report.results:
+        grid.add_column(plain(found.name), justify="right", overflow="fold")
+    for row in table.rows(report):
+        grid.add_row(*row)
+    console.print(grid)
+    lines = [table.headline(report)]
+    for found in report.results:
+        lines += ["", f"First failures of {found.name}:"] if found.failures else []
+        for failure in found.failures[:_FAILURES_SHOWN]:
+            what = failure.detail
+            if failure.kind == "wrong":
+                what = f"expected {shorten(failure.expected, 40)}, got {failure.answer}"
+            lines.append(
+                f"  {failure.run_id} {failure.kind}: {shorten(' '.join(what.split()), 160)}"
+            )
+    print(plain("\n".join(lines)), file=file)
