@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.responses import HTMLResponse
 
 from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, StoreError
-from fourfold.messages import Event
+from fourfold.messages import Event, RunEntered
 from fourfold.result import Result
 from fourfold.runtime.host import checked_id
 from fourfold.runtime.journal import read_events
@@ -156,13 +156,10 @@ class _Api:
     async def report(self, run_id: str, user: Caller) -> Response:
         """The run so far, as one self-contained page."""
         served, record = await self._hub.run(run_id, user)
-
-        async def redacted() -> AsyncIterator[Event]:
-            for event in await read_events(self._hub.store, record.key):
-                yield for_client(event)
-
-        shown = concealed_events(redacted()) if served.is_concealed_from(user) else redacted()
-        page = await asyncio.to_thread(html_report, [event async for event in shown])
+        events = [for_client(event) for event in await read_events(self._hub.store, record.key)]
+        if served.is_concealed_from(user):
+            events = [event async for event in concealed_events(_latest_part(events))]
+        page = await asyncio.to_thread(html_report, events)
         return HTMLResponse(page, headers=_PAGE_HEADERS)
 
     async def cancel_run(self, run_id: str, user: Caller) -> shapes.Run:
@@ -255,6 +252,13 @@ async def _standing(
         agent = served.agent.name
         return shapes.Run(run_id=run_id, agent=agent, conversation=conversation, status="running")
     return _shown(served, conversation, result, user)
+
+
+async def _latest_part(events: list[Event]) -> AsyncIterator[Event]:
+    """Concealment drops the mark of a resume, so an earlier pause would pass for the present."""
+    entered = max((at for at, e in enumerate(events) if isinstance(e, RunEntered)), default=0)
+    for event in (events[0], *events[entered + 1 :]):
+        yield event
 
 
 def _shown(served: Served, conversation: str | None, result: Result[Any], user: User) -> shapes.Run:

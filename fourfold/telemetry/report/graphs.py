@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
@@ -38,9 +38,9 @@ class Graph:
         return max((box.row + 1 for box in self.boxes), default=0)
 
 
-def plan_graph(plan: Plan) -> Graph:
+def plan_graph(plan: Plan, in_flight: str) -> Graph:
     """A step stands to the right of what it needs, and a revision to the right of the last."""
-    graph, heights = Graph(), Counter[int]()
+    graph, heights = Graph(), defaultdict[int, int](int)
     placed: dict[str, Box] = {}
     for revision in sorted({planned.revision for planned in plan.steps}):
         steps = {p.step.step_id: p for p in plan.steps if p.revision == revision}
@@ -51,12 +51,13 @@ def plan_graph(plan: Plan) -> Graph:
             planned = steps[name]
             after = [placed[need] for need in planned.step.dependencies if need in placed]
             column = max([first, *(box.column + 1 for box in after)])
+            # Its row is free in every column that its arrows cross, so none runs through a box.
+            crossed = range(min((box.column + 1 for box in after), default=column), column + 1)
+            row = max(heights[at] for at in crossed)
+            heights |= dict.fromkeys(crossed, row + 1)
+            status = in_flight if planned.status == "running" else planned.status
             text = step_text(planned.step)
-            # Below the boxes that its arrows would otherwise run through.
-            crossed = (heights[c] for box in after for c in range(box.column + 1, column))
-            row = max([heights[column], *(min(height, 2) for height in crossed)])
-            placed[name] = Box(column, row, name, text, planned.output, planned.status, after)
-            heights[column] = row + 1
+            placed[name] = Box(column, row, name, text, planned.output, status, after)
             graph.boxes.append(placed[name])
     return graph
 

@@ -42,7 +42,7 @@ def line_of(event: m.Event) -> Line:
             said = event.text or ", ".join(call.name for call in event.calls)
             title = said if event.text or not said else f"calls {said}"
             details = {"Reasoning": event.reasoning, "Text": event.text, "Problem": event.problem}
-            status = "" if event.stop == "done" else event.stop
+            status: str = "" if event.stop == "done" else event.stop
             return Line("model", title, status, event.problem, details)
         case m.ActionStarted():
             return _call("call", event.call.name, event.call.arguments, "running")

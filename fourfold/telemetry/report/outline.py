@@ -58,6 +58,11 @@ class Outline:
         return self.end.status if self.end else "unfinished"
 
     @property
+    def in_flight(self) -> str:
+        """The status of work that began and has no outcome."""
+        return {"unfinished": "running", "waiting": "waiting"}.get(self.status, "interrupted")
+
+    @property
     def why(self) -> str:
         if self.end is None:
             return "It has not ended: it is still running, or its process died."
@@ -89,7 +94,8 @@ class _Reader:
         if isinstance(event, m.RunEntered):
             self._enter(now)
             return
-        self._now = now
+        if outline.end is None:  # A waiting run may be cancelled days later.
+            self._now = now
         match event:
             case m.RunStarted():
                 outline.task, outline.strategy = event.task, event.strategy
@@ -104,11 +110,9 @@ class _Reader:
 
     def finish(self) -> Outline:
         outline = self._outline
-        for line, _ in self._calls.values():
+        for line in outline.root.walk():
             if line.status == "running":
-                line.end = self._now
-                if outline.end:
-                    line.status = "waiting" if outline.status == "waiting" else "unknown"
+                line.status, line.end = outline.in_flight, self._now
         for _, trial in outline.trials:
             verdict = trial.last("verdict")
             trial.status = verdict.status if verdict else ""
