@@ -12,13 +12,17 @@ override TASK := $(value TASK)
 export TASK
 MAKEOVERRIDES :=
 
-.PHONY: demo test drill lint setup constraints
+.PHONY: demo test test-backends drill lint setup constraints
 
 demo: $(VENV)/.demo
 	@printf %s "$$TASK" | $(BIN)/fourfold run -
 
 test: setup
 	$(BIN)/python -m pytest
+
+# Exports each strategy's trace to real Phoenix and Jaeger. It needs bubblewrap and micromamba.
+test-backends: setup
+	.ci/with-backends $(BIN)/python -m pytest tests/backends/check_backends.py
 
 # Kills runs at 200 random points and resumes them, on SQLite and on a temporary PostgreSQL.
 drill: setup

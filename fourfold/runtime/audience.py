@@ -12,6 +12,7 @@ from fourfold.errors import ModelError
 from fourfold.messages import Event, Meta, ReasoningDelta, TextDelta, TextDiscarded
 from fourfold.models.base import Listener
 from fourfold.runtime.bus import Bus
+from fourfold.telemetry.metrics import Metrics
 from fourfold.telemetry.spans import note_retry
 
 
@@ -48,7 +49,8 @@ class Feed:
 
 
 class Audience:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, metrics: Metrics | None = None) -> None:
+        self.metrics = metrics
         self.feeds: list[Feed] = []
         self.bus = bus
         self.sub_agents: dict[str, Bus] = {}
@@ -60,7 +62,7 @@ class Audience:
         if self.sub_agents and (own := self.sub_agents.get(event.meta.agent)):
             mailboxes = mailboxes + own.subscribers(type(event))
         for mailbox in mailboxes:
-            mailbox.put(event, context.get_current() if sender is None else sender)
+            mailbox.put(event, context.get_current() if sender is None else sender, self.metrics)
 
 
 class Silence(Listener):

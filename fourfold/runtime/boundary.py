@@ -68,6 +68,8 @@ async def ask(ctx: Context, request: Request[Any]) -> Any:
         event = Halted(
             status=halt.status, reason=halt.reason, detail=halt.detail, output=halt.output
         )
+    if run.metrics:
+        run.metrics.replied(request, event, time.perf_counter() - started)
     if digest:
         stamped = ctx.stamp(
             event,
@@ -122,7 +124,7 @@ def _recorded(ctx: Context, digest: str, wanted: Request[Any] | type[Event]) -> 
 async def _traced(ctx: Context, route: Route, request: Request[Any]) -> Any:
     tracing = ctx.run.tracing
     assert tracing
-    parent = ctx.section.enter() if ctx.section else None
+    parent = ctx.section.parent() if ctx.section else None
     known = isinstance(request, Act) and request.call.name in ctx.tools
     with tracing.current(tracing.request(request, ctx.kit.name, known, parent)) as span:
         ctx.section = None
@@ -161,9 +163,10 @@ async def complete(ctx: Context, spent: list[Usage], model: Model, request: Mode
     request.listener = _SILENCE if ctx.quiet else run.voice
     try:
         if run.tracing is None:
-            reply = await model.complete(request)
+            call = model.complete(request)
         else:
-            reply = await _complete_traced(ctx, model, request)
+            call = _complete_traced(ctx, model, request)
+        reply = await (run.metrics.model_call(model, call) if run.metrics else call)
     except ContextOverflowError:
         spent.append(Usage(requests=1))
         run.budget.usage += spent[-1]

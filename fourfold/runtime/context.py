@@ -20,7 +20,7 @@ from fourfold.runtime.budget import Limits
 from fourfold.runtime.execution import Execution
 from fourfold.runtime.group import Group
 from fourfold.runtime.output import OutputType
-from fourfold.telemetry.spans import Section
+from fourfold.telemetry.sections import Section
 from fourfold.tools.callback import Deps, ToolContext
 from fourfold.tools.toolbox import Toolbox
 from fourfold.values import encodable
@@ -161,8 +161,6 @@ class Context(ToolContext[Deps]):
             child.attempt_id = child.path
         if label:
             child.labels = (*self.labels, label)
-            if self.run.tracing:
-                child.section = Section(self.run.tracing, label, self.section)
         child._owns_section = bool(label)
         return child
 
@@ -206,11 +204,13 @@ class Context(ToolContext[Deps]):
         return str(await self.remember(changes_made(self.events)))
 
     def __enter__(self) -> Self:
+        if self.run.tracing and self._owns_section:
+            self.section = Section(self.run.tracing, self.labels[-1], self.section)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if self.section and self._owns_section:
-            self.section.end()
+            self.section = self.section.leave(error)
 
     def abandon(self, thread: Future[None]) -> None:
         if self.changing:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from fourfold.runtime.halts import Abandoned
 from fourfold.runtime.host import POLL_SECONDS, Host
 from fourfold.runtime.journal import EventLog, Journal
 from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord
+from fourfold.telemetry.metrics import Metrics
 from fourfold.telemetry.spans import Tracing, traceparent
 
 Interruption = Literal["cancelled", "caller_left", "suspended"]
@@ -199,7 +201,7 @@ class Driver:
 
     def _hold(self, epoch: int, events: EventLog) -> Journal:
         host = self._host
-        audience = Audience(host.kit.bus)
+        audience = Audience(host.kit.bus, Metrics.start(host.telemetry))
         if self._feed:
             self._catch_up(events)
             audience.feeds.append(self._feed)
@@ -224,6 +226,7 @@ class Driver:
 
     async def _work(self, journal: Journal, start: RunStarted) -> Result[Any]:
         host, kit = self._host, self._host.kit
+        began = time.perf_counter()
         tracing = Tracing.start(host.telemetry, self.key.run_id)
         closing = self._purpose == "close"
         run = Execution(journal, host.limits, host.guard, tracing, "abandon" if closing else "live")
@@ -267,6 +270,8 @@ class Driver:
                     ending.fail(error)
             end = await ending.record()
             run.log(logging.INFO, "run.ended", status=end.status, reason=end.reason)
+            if run.metrics:
+                run.metrics.ended(kit.strategy_name, end, time.perf_counter() - began)
             if tracing and span:
                 tracing.ended(span, end, ending.error)
             if ending.error:

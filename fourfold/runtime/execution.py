@@ -38,6 +38,7 @@ class Execution:
     ) -> None:
         self.journal = journal
         self.tracing = tracing
+        self.metrics = journal.audience.metrics
         self.mode = mode
         self.budget = Budget(limits)
         self.tally = Tally(guard) if guard else None

@@ -12,6 +12,7 @@ from opentelemetry import context
 
 from fourfold.messages import Event, EventsDropped
 from fourfold.telemetry.logs import log
+from fourfold.telemetry.metrics import Metrics
 
 CAPACITY = 10_000
 Subscription = tuple[tuple[type, ...], Callable[[Event], Awaitable[object]]]
@@ -23,16 +24,18 @@ class Mailbox:
         self._subscriptions = subscriptions
         self._queue: deque[tuple[Event, context.Context]] = deque()
         self._dropped = 0
+        self._metrics: Metrics | None = None
         self.worker: asyncio.Task[None] | None = None
         """Exists only while there is mail."""
 
     def wants(self, kind: type[Event]) -> bool:
         return any(issubclass(kind, accepts) for accepts, _ in self._subscriptions)
 
-    def put(self, event: Event, sender: context.Context) -> None:
+    def put(self, event: Event, sender: context.Context, metrics: Metrics | None) -> None:
+        self._metrics = metrics
         if len(self._queue) >= CAPACITY:
             self._queue.popleft()
-            self._dropped += 1
+            self._drop(1)
         self._queue.append((event, sender))
         if self.worker is None:
             # An empty context, so that one run's variables do not follow the worker into another.
@@ -51,10 +54,15 @@ class Mailbox:
 
     def _retire(self, worker: asyncio.Task[None]) -> None:
         if worker is self.worker:  # It was cancelled, with mail left.
-            self._dropped += len(self._queue)
+            self._drop(len(self._queue))
             self._queue.clear()
             self._take_missed()
             self.worker = None
+
+    def _drop(self, count: int) -> None:
+        self._dropped += count
+        if self._metrics and count:
+            self._metrics.dropped(self._name, count)
 
     def _take_missed(self) -> int:
         missed, self._dropped = self._dropped, 0

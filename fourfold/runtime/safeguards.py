@@ -66,6 +66,8 @@ async def safeguard(request: Act, ctx: Context, execute: Execute) -> Observation
         pattern=pattern,
         **hint if pattern == "repeats" else {},
     )
+    if run.metrics:
+        run.metrics.guard_tripped("warn")
     mark = "nudged" if pattern == "empty" else "warned"
     return seen.model_copy(update={"guard": mark, "notes": (*seen.notes, advice)})
 
@@ -83,6 +85,8 @@ async def _objection(
         text += f" The only tools are: {ctx.tools.names}."
     response = run.tally.response(key, run.turn)
     run.log(logging.WARNING, f"guard.{response}", tool=tool.name if tool else "unknown")
+    if run.metrics:
+        run.metrics.guard_tripped(response)
     if response == "refuse":
         return Observation(call=call, status="refused", text=text, guard="refused")
     problem = f"The model kept asking for {describe_call(call)} after it was refused."

@@ -1,4 +1,4 @@
-"""Spans and logs. Nothing here configures a global provider or logger."""
+"""Spans, metrics and logs. Nothing here configures a global provider or logger."""
 
 from fourfold.telemetry.settings import Telemetry
 

@@ -5,10 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from opentelemetry import trace
 
 from fourfold.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -20,6 +24,8 @@ def _capture_by_default() -> bool:
 @dataclass(frozen=True, kw_only=True)
 class Telemetry:
     tracer_provider: trace.TracerProvider | None = None
+    """Defaults to the global one."""
+    meter_provider: MeterProvider | None = None
     """Defaults to the global one."""
     capture_content: bool = field(default_factory=_capture_by_default)
     """Whether spans may hold prompts, replies, arguments, results and exception text."""

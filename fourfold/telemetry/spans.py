@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import Context
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -18,6 +19,7 @@ from fourfold import messages as m
 from fourfold.history import AssistantMessage, ChatMessage, ToolResults
 from fourfold.models.base import Model, ModelRequest, Reply, Usage
 from fourfold.telemetry.logs import log
+from fourfold.telemetry.sections import Section
 from fourfold.telemetry.settings import Telemetry
 from fourfold.values import Json, shorten
 
@@ -31,6 +33,8 @@ _KINDS = {
     "make_plan": "plan",
     "choose_strategy": "plan",
 }
+# Phoenix takes the other kinds from gen_ai.operation.name, and would show these as unknown.
+_OPENINFERENCE = "openinference.span.kind"
 _RECENT_MESSAGES = 8
 _PARTS_PER_MESSAGE = 16
 
@@ -47,6 +51,7 @@ class Tracing:
         self._settings = settings
         self._tracer = tracer
         self._run_id = run_id
+        self._has_failed = False
 
     @staticmethod
     def start(settings: Telemetry, run_id: str) -> Tracing | None:
@@ -58,7 +63,24 @@ class Tracing:
 
     def _start(self, name: str, kind: str, attributes: Json, /, **options: Any) -> Span:
         attributes["fourfold.kind"] = kind
-        return self._tracer.start_span(name, attributes=attributes, **options)
+        try:
+            return self._tracer.start_span(name, attributes=attributes, **options)
+        except Exception as error:  # The SDK catches a processor's error, but not a sampler's.
+            self._complain(error)
+            parent = trace.get_current_span(options.get("context"))
+            return trace.NonRecordingSpan(parent.get_span_context())
+
+    def _complain(self, error: Exception) -> None:
+        if not self._has_failed:
+            self._has_failed = True
+            # Outside the trace: looking up a section's ids would try to start its span again.
+            Context().run(
+                log,
+                logging.ERROR,
+                "tracing.failed",
+                run_id=self._run_id,
+                error=type(error).__name__,
+            )
 
     @contextmanager
     def current(self, span: Span) -> Iterator[Span]:
@@ -67,12 +89,17 @@ class Tracing:
         try:
             yield span
         except Exception as error:
-            if getattr(error, "is_error", True):
-                self.failed(span, type(error).__name__, str(error))
+            self.raised(span, error)
             raise
         finally:
             context.detach(token)
             span.end()
+
+    def raised(self, span: Span, error: Exception) -> None:
+        if getattr(error, "is_error", True):
+            self.failed(span, type(error).__name__, str(error))
+        elif reason := getattr(error, "reason", None):
+            span.set_attribute("fourfold.reason", reason)
 
     def failed(self, span: Span, error_type: str, text: str) -> None:
         span.set_attribute("error.type", error_type)
@@ -144,7 +171,7 @@ class Tracing:
         self._capture(sub_agent, "fourfold.output", text)
 
     def section(self, label: str, parent: context.Context) -> Span:
-        return self._start(label, "section", {}, context=parent)
+        return self._start(label, "section", {_OPENINFERENCE: "CHAIN"}, context=parent)
 
     def request(
         self, request: m.Request[Any], agent: str, known: bool, parent: context.Context | None
@@ -164,8 +191,11 @@ class Tracing:
         name = request.wire_name
         if name == "make_plan":
             attributes = {"gen_ai.operation.name": "plan", "gen_ai.agent.name": agent}
+            attributes[_OPENINFERENCE] = "CHAIN"
             return self._start(f"plan {agent}", "plan", attributes, context=parent)
-        return self._start(name, _KINDS.get(name, "request"), {}, context=parent)
+        kind = _KINDS.get(name, "request")
+        shown_as = "EVALUATOR" if kind == "verification" else "CHAIN"
+        return self._start(name, kind, {_OPENINFERENCE: shown_as}, context=parent)
 
     def replied(self, span: Span, reply: object) -> None:
         if isinstance(reply, m.Observation):
@@ -181,8 +211,21 @@ class Tracing:
             span.set_attribute("fourfold.thought.stop", reply.stop)
 
     def published(self, event: m.Event) -> None:
-        if isinstance(event, m.StrategyChosen):
-            span = trace.get_current_span()
+        if event.terse:
+            return
+        span = trace.get_current_span()
+        if isinstance(event, m.StepChanged):
+            self._step_changed(span, event)
+        elif isinstance(event, m.PlanAdopted):
+            plan = {
+                "fourfold.plan.revision": event.revision,
+                "fourfold.plan.steps": len(event.steps),
+            }
+            span.add_event("fourfold.plan", plan)
+        elif isinstance(event, m.SearchTree):
+            span.set_attribute("fourfold.tree.nodes", len(event.nodes))
+            span.set_attribute("fourfold.tree.chosen", event.chosen)
+        elif isinstance(event, m.StrategyChosen):
             reason = self._content(event.reason) if event.by == "model" else event.reason
             choice = {
                 "fourfold.strategy.chosen": event.strategy,
@@ -190,6 +233,15 @@ class Tracing:
             }
             span.set_attributes(choice)
             span.add_event("fourfold.strategy.chosen", choice)
+
+    def _step_changed(self, span: Span, step: m.StepChanged) -> None:
+        if isinstance(span, Section) and span.label == f"step {step.step_id}":
+            span.set_attribute("fourfold.step.status", step.status)
+            if step.status == "failed":
+                self.failed(span, "step_failed", step.output)
+        else:  # The one step of a fallback plan reports from outside its section.
+            facts = {"fourfold.step.id": step.step_id, "fourfold.step.status": step.status}
+            span.add_event("fourfold.step", facts)
 
     def _observed(self, action: Span, seen: m.Observation) -> None:
         facts: Json = {"fourfold.observation.status": seen.status}
@@ -199,6 +251,7 @@ class Tracing:
             facts["fourfold.verification"] = seen.verification
         if seen.guard:
             facts["fourfold.guard"] = seen.guard
+            action.add_event("fourfold.guard", {"fourfold.guard": seen.guard})
         if seen.status in ("failed", "unknown"):
             self.failed(action, seen.error_type or "tool_error", seen.text)
         span = self._start("observation", "observation", facts)
@@ -285,25 +338,3 @@ def traceparent() -> str:
     carrier: dict[str, str] = {}
     _W3C.inject(carrier)
     return carrier.get("traceparent", "")
-
-
-class Section:
-    """The span of a trial, step or node. It starts with the first live request inside it, so
-    that a section which is only replayed makes none."""
-
-    def __init__(self, tracing: Tracing, label: str, outer: Section | None) -> None:
-        self._tracing = tracing
-        self._label = label
-        self._outer = outer
-        self._around = context.get_current()
-        self._span: Span | None = None
-
-    def enter(self) -> context.Context:
-        if self._span is None:
-            parent = self._outer.enter() if self._outer else self._around
-            self._span = self._tracing.section(self._label, parent)
-        return trace.set_span_in_context(self._span, self._around)
-
-    def end(self) -> None:
-        if self._span:
-            self._span.end()
