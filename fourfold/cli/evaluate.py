@@ -37,13 +37,13 @@ def evaluate(
     options: ComparedOptions,
     output: OutputOptions,
     scorer: Annotated[
-        str | None,
+        str,
         Option(
             metavar="NAME",
             help="exact, numeric, contains, judge, or your function as MODULE:NAME. "
-            "Default: numeric if every expected answer is a number, or else exact.",
+            "auto is numeric where a number is expected, and else exact.",
         ),
-    ] = None,
+    ] = "auto",
     judge_model: Annotated[
         str | None, Option(metavar="M", help="For --scorer judge. Default: the first model.")
     ] = None,
@@ -133,14 +133,12 @@ def _version(options: AgentOptions) -> str:
     return canonical(asdict(replace(options, model=None, strategy=None, store=None)))
 
 
-def _scorer(
-    name: str | None, judge_model: str | None, agent: Agent[Any, Any]
-) -> str | Scorer | Judge | None:
+def _scorer(name: str, judge_model: str | None, agent: Agent[Any, Any]) -> str | Scorer | Judge:
     if name == "judge":
         return Judge(judge_model or agent.model)
     if judge_model:
         raise ConfigurationError("--judge-model needs --scorer judge")
-    if name is None or name in NAMED:
+    if name in NAMED:
         return name
     if ":" not in name:
         raise ConfigurationError(

@@ -12,7 +12,7 @@ from typing import Any
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError, FourfoldError, ModelError, StoreError
 from fourfold.evaluation.identity import fingerprint
-from fourfold.evaluation.scorers import NAMED, Grade, Judge, Scorer, as_number, exact, numeric
+from fourfold.evaluation.scorers import NAMED, Grade, Judge, Scorer, as_number, numeric
 from fourfold.evaluation.spending import Spending, UnknownPriceError
 from fourfold.evaluation.summary import Kind, Outcome, Report, Summary, usage_of
 from fourfold.evaluation.tasks import Case, TaskFile
@@ -31,7 +31,7 @@ async def evaluate(
     agents: Mapping[str, Agent[Any, Any]],
     tasks: TaskFile | Sequence[tuple[str, str]],
     *,
-    scorer: str | Scorer | Judge | None = None,
+    scorer: str | Scorer | Judge = "auto",
     concurrency: int = 4,
     max_total_cost: float | None = None,
     fresh: bool = False,
@@ -42,7 +42,7 @@ async def evaluate(
     """Give each task to each of the named agents, and score the answers.
 
     Args:
-        scorer: By default "numeric" if every expected answer is a number, and else "exact".
+        scorer: "auto" is "numeric" where the expected answer is a number, and else "exact".
         max_total_cost: In US dollars, for all runs and verdicts, the stored ones included.
         fresh: Delete these agents' stored runs of these tasks first.
         version: Part of each run's id, for changes that the agents' settings do not show.
@@ -91,7 +91,7 @@ async def evaluate(
 
 
 def _check(
-    tasks: TaskFile | Sequence[tuple[str, str]], scorer: str | Scorer | Judge | None
+    tasks: TaskFile | Sequence[tuple[str, str]], scorer: str | Scorer | Judge
 ) -> tuple[int, Scorer | Judge]:
     """Read every task before anything is spent. Gives their number, and the scorer."""
     if isinstance(scorer, str) and scorer not in NAMED:
@@ -104,21 +104,20 @@ def _check(
         placed = ((f"task {position}", case) for position, case in enumerate(tasks, 1))
     else:
         raise ConfigurationError("tasks are a TaskFile, or a list of (task, expected) pairs")
-    count, all_numbers = 0, True
+    count = 0
     for place, case in placed:
         count += 1
         is_pair = isinstance(case, tuple | list) and len(case) == 2
         if not (is_pair and all(isinstance(text, str) and text.strip() for text in case)):
             raise ConfigurationError(f"{place} is not a pair of texts: task and expected answer")
-        all_numbers = all_numbers and as_number(case[1]) is not None
-        if chosen is numeric and not all_numbers:
+        if chosen is numeric and as_number(case[1]) is None:
             raise ConfigurationError(
                 f"{place}: the numeric scorer expects a number such as 1,234.5, "
                 f"not {shorten(case[1], 80)!r}"
             )
     if not count:
         raise ConfigurationError("there are no tasks")
-    return count, chosen or (numeric if all_numbers else exact)
+    return count, chosen
 
 
 class _Skipped(Exception):

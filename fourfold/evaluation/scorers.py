@@ -70,7 +70,12 @@ def contains(answer: str, expected: str) -> bool:
     return re.search(before + re.escape(wanted) + after, _folded(_signed(answer))) is not None
 
 
-NAMED: dict[str, Scorer] = {"exact": exact, "numeric": numeric, "contains": contains}
+def auto(answer: str, expected: str) -> bool:
+    """Chosen task by task, so that one odd cell cannot change how the others are scored."""
+    return (exact if as_number(expected) is None else numeric)(answer, expected)
+
+
+NAMED: dict[str, Scorer] = {found.__name__: found for found in (auto, exact, numeric, contains)}
 
 
 class Grade(BaseModel):

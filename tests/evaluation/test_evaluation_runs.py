@@ -129,6 +129,10 @@ async def test_an_interrupted_evaluation_goes_on():
     assert (found["reused"], found["scored"], len(model.requests)) == (2, 10, 11)
 
 
+async def test_one_answer_in_words_does_not_change_how_numbers_are_scored():
+    assert (await one(Agent(saying("It is 1.")), [*TASKS, ("Last", "n/a")]))["solved"] == 8
+
+
 async def test_a_broken_scorer_is_an_error():
     for scorer in (lambda answer, expected: 1 / 0, lambda answer, expected: "no"):
         assert (await one(Agent(saying("1")), TASKS[:1], scorer=scorer))["errors"] == 1
