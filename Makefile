@@ -12,7 +12,7 @@ override TASK := $(value TASK)
 export TASK
 MAKEOVERRIDES :=
 
-.PHONY: demo test test-backends drill lint setup constraints
+.PHONY: demo test test-backends test-cluster drill lint setup constraints
 
 demo: $(VENV)/.demo
 	@printf %s "$$TASK" | $(BIN)/fourfold run -
@@ -27,6 +27,10 @@ test-backends: setup
 # Kills runs at 200 random points and resumes them, on SQLite and on a temporary PostgreSQL.
 drill: setup
 	.ci/with-postgres $(BIN)/python tests/drill.py 200
+
+# Puts 200 runs through killed, frozen and stopped workers, and restarts of Temporal and PostgreSQL.
+test-cluster: setup
+	env -u FOURFOLD_TEST_POSTGRES .ci/with-postgres .ci/with-temporal $(BIN)/python tests/cluster.py 200
 
 lint: setup
 	$(BIN)/ruff check .

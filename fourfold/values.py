@@ -17,6 +17,8 @@ MAX_NESTING = 50
 
 _decode_at = json.JSONDecoder().raw_decode
 _MAX_FALSE_STARTS = 1000
+# Control characters but tab and newline, those that reorder what is displayed, and surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _OPENING = re.compile(r"[\[{]")
 _JSON_START = re.compile(r"""[\[{]\s*(["'\[{/]|\w+\s*:)""")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
@@ -38,19 +40,24 @@ def canonical(value: object) -> str:
     return _canonical(value)
 
 
-def _plain(value: object) -> Any:
+def _jsonable(value: object) -> Any:
     # A set's order differs from process to process.
     if isinstance(value, set | frozenset):
         return sorted(value, key=canonical)
     return to_jsonable_python(value, bytes_mode="base64")
 
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain).encode
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_jsonable).encode
 
 
 def encodable(text: str) -> str:
     """Text without lone surrogates, which file names can carry and JSON cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def plain(text: str) -> str:
+    """Text that a terminal or a page shows and does not obey."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def shorten(text: str, limit: int) -> str:

@@ -11,12 +11,12 @@ from typer import Argument, Option
 from fourfold import Agent, ConfigurationError
 from fourfold.cli.build import Built, build
 from fourfold.cli.options import AgentOptions, OutputOptions
-from fourfold.cli.terminal import notice, plain, reporting
+from fourfold.cli.terminal import notice, reporting
 from fourfold.evaluation import Judge, Report, Scorer, TaskFile, table
 from fourfold.evaluation import evaluate as run_evaluation
 from fourfold.evaluation.scorers import NAMED
 from fourfold.service.declared.importing import load
-from fourfold.values import canonical, shorten
+from fourfold.values import canonical, plain, shorten
 
 _FAILURES_SHOWN = 3
 

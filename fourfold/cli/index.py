@@ -10,7 +10,8 @@ from typer import Argument, Option
 
 from fourfold import ConfigurationError
 from fourfold.cli.options import OutputOptions
-from fourfold.cli.terminal import notice, plain, reporting
+from fourfold.cli.terminal import notice, reporting
+from fourfold.values import plain
 
 if TYPE_CHECKING:
     from fourfold.tools.retrieval import Index, IndexReport, Passage

@@ -12,9 +12,9 @@ from fourfold import ConfigurationError, ConflictError
 from fourfold.cli import home
 from fourfold.cli.options import OutputOptions, Scope, StoreUrl
 from fourfold.cli.stored import existing, find, only, state_of
-from fourfold.cli.terminal import Terminal, notice, plain, reporting
+from fourfold.cli.terminal import Terminal, notice, reporting
 from fourfold.stores import RunRecord, State, Store
-from fourfold.values import Json, shorten
+from fourfold.values import Json, plain, shorten
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _MOST = 1_000_000

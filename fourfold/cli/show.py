@@ -14,7 +14,8 @@ from fourfold.cli.decisions import describe, next_commands
 from fourfold.cli.options import OutputOptions, Run, Scope, StoreUrl
 from fourfold.cli.runs import summary
 from fourfold.cli.stored import StoredRun, find, state_of
-from fourfold.cli.terminal import Terminal, notice, plain, reporting, suggest
+from fourfold.cli.terminal import Terminal, notice, reporting, suggest
+from fourfold.values import plain
 
 if TYPE_CHECKING:
     from fourfold.telemetry.report import Line

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -13,16 +12,9 @@ from typing import TextIO
 
 from fourfold import FourfoldError, Result, Usage
 from fourfold.cli.options import OutputOptions
-from fourfold.values import Json
+from fourfold.values import Json, plain
 
 EXIT_CODES = {"completed": 0, "stopped": 1, "failed": 1, "waiting": 3, "cancelled": 130}
-# Control characters but tab and newline, and those that reorder what is displayed.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def plain(text: str) -> str:
-    """Text that a terminal shows and does not obey."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def notice(line: str) -> None:

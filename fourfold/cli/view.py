@@ -8,10 +8,9 @@ from typing import TextIO
 from rich.console import Console
 
 from fourfold import messages as m
-from fourfold.cli.terminal import plain
 from fourfold.history import ToolCall
 from fourfold.models import Usage
-from fourfold.values import shorten
+from fourfold.values import plain, shorten
 
 MAX_LINES, MAX_CHARS = 12, 1200
 _STYLES = {

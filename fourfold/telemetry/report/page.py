@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -12,13 +11,12 @@ from markupsafe import Markup
 from fourfold.messages import Event
 from fourfold.telemetry.report import graphs, lines
 from fourfold.telemetry.report.outline import Outline
+from fourfold.values import plain
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
     "form-action 'none'"
 )
-# Controls, characters that reorder what is displayed, and those that UTF-8 cannot hold.
-_HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def html_report(events: Iterable[Event]) -> str:
@@ -34,7 +32,7 @@ def render(template_source: str, **values: object) -> str:
 def _visible(value: object) -> object:
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], value.replace("\r\n", "\n"))
+    return plain(value)
 
 
 def _dollars(cost: float | None) -> str:
