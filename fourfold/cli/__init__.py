@@ -10,6 +10,7 @@ from fourfold.cli.run import run
 from fourfold.cli.runs import delete, prune, runs
 from fourfold.cli.serve import serve
 from fourfold.cli.show import show
+from fourfold.cli.worker import worker
 
 app = typer.Typer(
     add_completion=False,
@@ -25,7 +26,7 @@ def fourfold() -> None:
     """Run agents from the terminal."""
 
 
-for command in (run, runs, show, resume, approve, delete, prune, index, serve):
+for command in (run, runs, show, resume, approve, delete, prune, index, serve, worker):
     app.command()(grouped(command))
 app.command("eval")(grouped(evaluate))
 

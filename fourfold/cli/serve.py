@@ -36,6 +36,9 @@ def serve(
         list[str] | None,
         Option(metavar="MODULE:NAME|FILE", help="An Agent or a definition. May be repeated."),
     ] = None,
+    temporal: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Hand runs to the workers of this Temporal.")
+    ] = None,
     tls_cert: Annotated[Path | None, _file("Serve HTTPS with this PEM certificate.")] = None,
     tls_key: Annotated[Path | None, _file("Its key, unless the same file holds it.")] = None,
     tls_client_ca: Annotated[Path | None, _file("Verify client certificates with it.")] = None,
@@ -56,7 +59,12 @@ def serve(
         settings = load_config(config) if config else Config()
         if settings.superadmin_subjects and not tls_client_ca:
             notice("warning: superadmin_subjects has no effect without --tls-client-ca")
-        settings = settings.model_copy(update={"agents": [*settings.agents, *(agent or ())]})
+        settings = settings.model_copy(
+            update={
+                "agents": [*settings.agents, *(agent or ())],
+                "temporal": temporal or settings.temporal,
+            }
+        )
         app = create_app(settings, store=store or settings.store or default_store())
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         with serving.listen(host, port) as listener, exporting_spans():

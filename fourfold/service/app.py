@@ -8,7 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -29,6 +29,9 @@ from fourfold.service.refusals import HttpError
 from fourfold.stores import Store, resolve_store
 from fourfold.telemetry.logs import log
 from fourfold.values import Json, shorten
+
+if TYPE_CHECKING:
+    from fourfold.fleet import Fleet
 
 _DEFAULT_STORE = "sqlite:///fourfold.db"
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
@@ -100,8 +103,17 @@ def create_app(
         deps=deps,
         max_runs=config.max_runs,
         drain_seconds=config.drain_seconds,
+        fleet=_fleet(config),
     )
     return Service(hub, Credentials(config, authenticate), config.max_body_bytes)
+
+
+def _fleet(config: Config) -> Fleet | None:
+    if config.temporal is None:
+        return None
+    from fourfold.fleet import Fleet
+
+    return Fleet(config.temporal, task_queue=config.task_queue)
 
 
 async def _handle(request: Request, error: Exception) -> Response:

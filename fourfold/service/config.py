@@ -108,6 +108,8 @@ class Config(Section):
     agents: list[Text] = Field(default_factory=list)
     users: list[UserEntry] = Field(default_factory=list)
     superadmin_subjects: list[Text] = Field(default_factory=list)
+    temporal: Text | None = None
+    task_queue: Text = "fourfold"
     max_runs: Positive = 1000
     max_body_bytes: Positive = 1 << 20
     drain_seconds: Amount = 30

@@ -8,19 +8,22 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.lifecycle import Resource, settle
 from fourfold.runtime.lease import is_held
-from fourfold.service.access import User
 from fourfold.service.declared import Declared, Definition, Environment
 from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.refusals import HttpError
 from fourfold.service.registry import Registration, Registry
 from fourfold.stores import RunRecord, Store
 from fourfold.telemetry.logs import log
+
+if TYPE_CHECKING:
+    from fourfold.fleet import Fleet
+    from fourfold.service.access import User
 
 _OPEN_AGENTS = 256
 
@@ -57,8 +60,14 @@ class Hub(Resource):
         deps: Callable[[str], Any] | None = None,
         max_runs: int = 1000,
         drain_seconds: float = 30,
+        fleet: Fleet | None = None,
+        sweeps: bool = True,
     ) -> None:
-        """`agents` are served under their names. `deps` is given each run's owner."""
+        """`agents` are served under their names. `deps` is given each run's owner. With a `fleet`,
+        its workers do the runs. A hub that `sweeps` resumes those that nobody holds."""
+        self._fleet = fleet
+        self._sweeper: list[asyncio.Task[None]] = []
+        self._sweeps = sweeps
         self.store = store
         self.registry = Registry(store)
         self.environment = environment
@@ -74,6 +83,8 @@ class Hub(Resource):
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self.store)
             await stack.enter_async_context(self.environment)
+            if self._fleet:
+                await stack.enter_async_context(self._fleet)
             self.fixed = {}
             for given in self._given:
                 if given.name in self.fixed:
@@ -81,12 +92,14 @@ class Hub(Resource):
                 if isinstance(given, Definition):
                     served = self._served(await self.build(given, given.name))
                 else:
-                    served = Served(given.replace(store=self.store))
+                    served = Served(self._placed(given.replace(store=self.store)))
                 await stack.enter_async_context(served.agent)
                 self.fixed[given.name] = served
             self._opened = stack.pop_all()
         self.is_open = self.accepting = True
-        self._sweeper = asyncio.create_task(self._sweep(swept := asyncio.Event()))
+        if not self._sweeps:
+            return
+        self._sweeper = [asyncio.create_task(self._sweep(swept := asyncio.Event()))]
         try:
             await swept.wait()  # Or a client that reconnects would find nobody on its run.
         except asyncio.CancelledError:
@@ -103,7 +116,7 @@ class Hub(Resource):
     async def drain(self) -> None:
         """Take no more runs, let those in flight end, and leave the rest to be resumed."""
         self.accepting = False
-        await settle([self._sweeper], grace=0)
+        await settle(self._sweeper, grace=0)
         await asyncio.gather(*[agent.drain(self.drain_seconds) for agent in self._agents()])
 
     def _agents(self) -> list[Agent[Any, Any]]:
@@ -120,7 +133,7 @@ class Hub(Resource):
             raise HttpError(429, f"The service has its limit of {self._max_runs} runs in flight.")
 
     async def deps(self, owner: str) -> Any:
-        made = self._deps(owner) if self._deps else None
+        made = self._deps(owner) if self._deps and not self._fleet else None
         return await made if inspect.isawaitable(made) else made
 
     async def start(
@@ -148,9 +161,11 @@ class Hub(Resource):
             served.registration and served.registration.hidden
         )
 
-    @staticmethod
-    def _served(declared: Declared, registration: Registration | None = None) -> Served:
-        return Served(declared.agent, declared, registration)
+    def _served(self, declared: Declared, registration: Registration | None = None) -> Served:
+        return Served(self._placed(declared.agent), declared, registration)
+
+    def _placed(self, agent: Agent[Any, Any]) -> Agent[Any, Any]:
+        return self._fleet.agent(agent) if self._fleet else agent
 
     async def served(self, agent_id: str) -> Served:
         if agent_id in self.fixed:
@@ -163,13 +178,13 @@ class Hub(Resource):
         if key not in self._registered:
             try:
                 declared = await self.build(Definition.parse(registration.body), agent_id)
-                await declared.agent.__aenter__()
+                served = self._served(declared, registration)
+                await served.agent.__aenter__()
             except FourfoldError as error:
                 log(logging.ERROR, "agent.unusable", agent=agent_id, error=type(error).__name__)
                 raise HttpError.of(error, concealed=registration.hidden) from error
-            served = self._served(declared, registration)
             if self._registered.setdefault(key, served) is not served:
-                await declared.agent.__aexit__()
+                await served.agent.__aexit__()
             await self._close_idle(keep=key)
         served = self._registered[key] = self._registered.pop(key)  # The latest used is last.
         return served

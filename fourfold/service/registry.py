@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import secrets
 import time
+from typing import TYPE_CHECKING
 
-from fourfold.service.access import User
 from fourfold.service.refusals import HttpError
 from fourfold.stores import Store
 from fourfold.values import Frozen, Json
+
+if TYPE_CHECKING:  # A worker reads the registry, and has no web framework.
+    from fourfold.service.access import User
 
 _KIND = "agent"
 

@@ -1,0 +1,11 @@
+"""Running agents on a fleet of workers, which Temporal schedules (extra `temporal`)."""
+
+from fourfold.errors import require
+
+require("temporalio", extra="temporal")
+
+from fourfold.fleet.connection import Fleet, FleetError  # noqa: E402
+from fourfold.fleet.remote import FleetAgent, Handle  # noqa: E402
+from fourfold.fleet.worker import Worker  # noqa: E402
+
+__all__ = ["Fleet", "FleetAgent", "FleetError", "Handle", "Worker"]

@@ -1,0 +1,216 @@
+"""An agent whose runs are done by the fleet. It reads them from the store that all share."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
+
+import anyio
+
+from fourfold.agent import Agent, RunOptions, Task
+from fourfold.errors import ConfigurationError, ConflictError, FourfoldError
+from fourfold.messages import Event, RunStarted
+from fourfold.result import Output, Result
+from fourfold.runtime import admission
+from fourfold.runtime.host import POLL_SECONDS
+from fourfold.runtime.journal import EventLog
+from fourfold.runtime.store import Decision, Release, RunKey
+from fourfold.telemetry.spans import traceparent
+from fourfold.tools.callback import Deps
+
+if TYPE_CHECKING:
+    from fourfold.fleet.connection import Fleet
+
+
+class FleetAgent(Agent[Output, Deps]):
+    """Has an agent's methods. It opens no model and no tool, and `deps` are made on the worker."""
+
+    def __init__(self, agent: Agent[Output, Deps], fleet: Fleet) -> None:
+        if agent.store.immediate:
+            raise ConfigurationError('a fleet shares its runs through store="postgresql://..."')
+        self._host, self._settings, self._fleet = agent._host, agent._settings, fleet
+        self._waiting = 0
+
+    @property
+    def in_flight(self) -> int:
+        """The runs that callers wait for here. Detached ones are the queue's concern."""
+        return self._waiting
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.store)
+            await stack.enter_async_context(self._fleet)
+            stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._fleet.__aexit__()
+        await self.store.__aexit__()
+
+    def replace(self, **settings: Any) -> FleetAgent[Output, Deps]:
+        return FleetAgent(super().replace(**settings), self._fleet)
+
+    async def submit(
+        self, task: Task | None, **options: Unpack[RunOptions[Deps]]
+    ) -> Handle[Output]:
+        return self.handle(await self.start(task, **options), owner=options.get("owner"))
+
+    def handle(self, run_id: str, *, owner: str | None = None) -> Handle[Output]:
+        return Handle(self, run_id, owner)
+
+    async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
+        if options.get("deps") is not None:
+            raise ConfigurationError("deps cannot travel; give the worker a factory for them")
+        key, start = self._request(task, options)
+        async with self:
+            if await self._enqueue(key, start):
+                await self._fleet.wake(key)
+        return key.run_id
+
+    async def _enqueue(self, key: RunKey, start: RunStarted | None) -> bool:
+        """Leave the run in the store as running, with no holder. False if it does not go on."""
+        store = self.store
+        if start:
+            start = start.model_copy(update={"scheduled": True, "trace": traceparent()})
+            if await admission.create(store, key, start, holder=""):
+                try:
+                    if start.conversation:
+                        await admission.turn_ahead(store, key, start.conversation)
+                except ConflictError:
+                    await store.delete(key)
+                    raise
+                return True
+        while True:
+            record, events = await self._host.record(key), EventLog(await store.read(key))
+            admission.same_start(key, events, start)
+            if record.state == "running":
+                return True
+            if not admission.goes_on(record, events[-1], resumed=start is None):
+                return False
+            if await admission.claim(store, record, holder=""):
+                await store.append(key, record.epoch + 1, 0, [], 0, Release("running"))
+                return True
+
+    async def wait(self, run_id: str, *, owner: str | None = None) -> Result[Output]:
+        """The result, once the run has ended or waits for a person."""
+        key = self._host.key(run_id, owner)
+        async with self:
+            while True:
+                await self._fleet.idle(key)
+                if result := await self.result(run_id, owner=owner):
+                    break
+                await asyncio.sleep(POLL_SECONDS)
+                await self._fleet.wake(key)  # Its submitter died between the store and Temporal.
+        if result.reason == "error":
+            error = FourfoldError(result.detail)
+            error.result = result
+            raise error
+        return result
+
+    async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
+        """Unlike a local run, it goes on if its caller is cancelled."""
+        self._waiting += 1
+        try:
+            async with self:
+                return await (await self.submit(task, **options)).result()
+        finally:
+            self._waiting -= 1
+
+    async def resume(
+        self, run_id: str, *, deps: Deps | None = None, owner: str | None = None
+    ) -> Result[Output]:
+        options: Any = {"run_id": run_id, "owner": owner, "deps": deps}
+        async with self:
+            return await (await self.submit(None, **options)).result()
+
+    def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Any:
+        """The numbered events, without text deltas. Leaving early cancels the run."""
+        options["run_id"] = self._request(task, options)[0].run_id
+        return _Stream(self, task, options)
+
+    async def events(
+        self, run_id: str, *, after: int = 0, owner: str | None = None
+    ) -> AsyncGenerator[Event]:
+        """Also while the run is queued, or between two workers."""
+        key, settled = self._host.key(run_id, owner), False
+        async with self:
+            while True:
+                async with aclosing(super().events(run_id, after=after, owner=owner)) as events:
+                    async for event in events:
+                        after, settled = event.seq or after, False
+                        yield event
+                state = (await self._host.record(key)).state
+                if state == "running" or (state == "waiting" and await self._fleet.is_busy(key)):
+                    settled = False
+                    await asyncio.sleep(POLL_SECONDS)
+                elif settled:
+                    return
+                else:
+                    settled = True  # It may have ended since the events were read.
+
+    async def _decide(
+        self, run_id: str, owner: str | None, approval_id: str, kind: str, decision: Decision
+    ) -> None:
+        """Nobody has to resume a run here: a decision wakes it."""
+        async with self:
+            await super()._decide(run_id, owner, approval_id, kind, decision)
+            await self._fleet.wake(self._host.key(run_id, owner))
+
+
+@dataclass(frozen=True)
+class Handle(Generic[Output]):
+    agent: FleetAgent[Output, Any]
+    run_id: str
+    owner: str | None = None
+
+    async def result(self) -> Result[Output]:
+        return await self.agent.wait(self.run_id, owner=self.owner)
+
+    def events(self, *, after: int = 0) -> AsyncGenerator[Event]:
+        return self.agent.events(self.run_id, after=after, owner=self.owner)
+
+    async def cancel(self) -> Result[Output]:
+        return await self.agent.cancel(self.run_id, owner=self.owner)
+
+    async def approve(self, approval_id: str) -> None:
+        await self.agent.approve(self.run_id, approval_id, owner=self.owner)
+
+    async def deny(self, approval_id: str, *, reason: str = "") -> None:
+        await self.agent.deny(self.run_id, approval_id, reason=reason, owner=self.owner)
+
+    async def settle(self, approval_id: str, *, happened: bool) -> None:
+        await self.agent.settle(self.run_id, approval_id, happened=happened, owner=self.owner)
+
+
+class _Stream(Generic[Output]):
+    result: Result[Output]
+
+    def __init__(self, agent: FleetAgent[Output, Any], task: Task | None, options: Any) -> None:
+        self.run_id: str = options["run_id"]
+        self._task, self._options = task, options
+        self._handle = agent.handle(self.run_id, owner=options.get("owner"))
+
+    async def __aenter__(self) -> Self:
+        await self._handle.agent.start(self._task, **self._options)
+        self._events = self._follow()
+        return self
+
+    async def _follow(self) -> AsyncGenerator[Event]:
+        async with aclosing(self._handle.events()) as events:
+            async for event in events:
+                yield event
+        self.result = await self._handle.result()
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self._events
+
+    async def __aexit__(self, *_: object) -> None:
+        handle = self._handle
+        with anyio.CancelScope(shield=True):
+            await self._events.aclose()
+            if not hasattr(self, "result"):
+                ended = await handle.agent.result(self.run_id, owner=handle.owner)
+                self.result = ended or await handle.cancel()

@@ -1,0 +1,283 @@
+import ast
+import asyncio
+import os
+import ssl
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager
+
+import hpack
+import httpx
+import pytest
+import trustme
+from databases import database_url
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from running import ROOT
+from scenarios import after
+from scripts import model, plan, step
+from temporal_server import TemporalServer
+
+from fourfold import (
+    Agent,
+    Approval,
+    ConfigurationError,
+    ConflictError,
+    Context,
+    FourfoldError,
+    ModelError,
+    Telemetry,
+    tool,
+)
+from fourfold.errors import LeaseLostError
+from fourfold.fleet import Fleet, FleetError, Worker
+from fourfold.service import User, create_app
+from fourfold.service.config import Config
+from fourfold.stores import PostgresStore
+from fourfold.testing import ScriptedModel, call
+
+
+@pytest.fixture(scope="module")
+def temporal(tmp_path_factory):
+    with TemporalServer(tmp_path_factory.mktemp("temporal")) as server:
+        yield server
+
+
+@pytest.fixture
+def store(tmp_path):
+    with database_url("postgres", tmp_path) as url:
+        yield url
+
+
+@pytest.fixture
+def fleet(temporal):
+    return Fleet(temporal.address, task_queue=os.urandom(4).hex())
+
+
+@asynccontextmanager
+async def working(fleet, agent, **options):
+    stop = asyncio.Event()
+    own = Fleet(fleet._target, task_queue=fleet.task_queue)  # A client serves one worker a queue.
+    task = asyncio.create_task(Worker(own, [agent], **options).run(stop))
+    try:
+        async with fleet.agent(agent.replace()) as remote:
+            yield remote
+    finally:
+        stop.set()
+        await task
+
+
+async def test_a_run_has_its_result_events_deps_and_trace_and_only_ids_reach_temporal(fleet, store):
+    async def whose(ctx: Context[str]):
+        return ctx.deps
+
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    llm, telemetry = ScriptedModel(call("whose"), '["CANARY"]'), Telemetry(tracer_provider=provider)
+    agent = Agent(llm, tools=[whose], output_type=list[str], store=store, telemetry=telemetry)
+    async with working(fleet, agent, deps=lambda owner: f"CANARY of {owner}") as remote:
+        with provider.get_tracer("test").start_as_current_span("submit") as submit:
+            handles = [await remote.submit("CANARY", run_id="r", owner="ana") for _ in range(2)]
+        events = [event async for event in handles[0].events()]
+        result = await handles[1].result()
+        with pytest.raises(ConflictError, match="different task"):
+            await remote.submit("other", run_id="r", owner="ana")
+        with pytest.raises(ConfigurationError, match="factory"):
+            await remote.submit("go", deps=1)
+        workflow = fleet.client.get_workflow_handle(fleet._id(remote._host.key("r", "ana")))
+        history = b"".join([e.SerializeToString() async for e in workflow.fetch_history_events()])
+    assert (result.output, result.steps[0].observation.text) == (["CANARY"], "CANARY of ana")
+    assert events == list(result.events)
+    assert b"ana" in history and b"CANARY" not in history
+    (run,) = [span for span in spans.get_finished_spans() if span.name.startswith("invoke_agent")]
+    assert run.parent.span_id == submit.get_span_context().span_id
+
+
+async def test_a_waiting_run_holds_no_slot_and_a_decision_wakes_it(fleet, store):
+    done = []
+    ship = tool(lambda: done.append(1), name="ship", approval=True)
+    agent = Agent(ScriptedModel(after(call("ship"), "done")), tools=[ship], store=store)
+    async with working(fleet, agent, max_runs=1) as remote:
+        first, second = await remote.submit("go"), await remote.submit("go")
+        waiting = [await first.result(), await second.result()]
+        await first.approve(waiting[0].approvals[0].id)
+        assert ((await first.result()).status, done) == ("completed", [1])
+        assert (await second.cancel()).status == "cancelled"
+
+
+async def test_a_decision_that_arrives_early_is_not_lost(fleet, store):
+    gate = asyncio.Event()
+    tools = [tool(lambda: 1, name="ship", approval=True), tool(gate.wait, effect="read")]
+    llm = model(plan=plan(step("a", "ship"), step("b", "wait")), answer="ok")
+    agent = Agent(llm, tools=tools, strategy="plan-execute", store=store)
+    async with working(fleet, agent) as remote, remote.stream("go") as run:
+        async for event in run:
+            if isinstance(event, Approval):
+                await remote.approve(run.run_id, event.id)
+                gate.set()
+    assert run.result.status == "completed"
+
+
+async def test_turns_stay_in_order_across_workers_and_through_an_outage(fleet, store):
+    outages = [ModelError("busy", retryable=True)]
+
+    def turn(request):
+        return (
+            outages.pop()
+            if outages
+            else f"{request.history.messages[-1].text}/{len(request.history)}"
+        )
+
+    agent = Agent(ScriptedModel(turn, latency=0.02), store=store)
+    async with (
+        working(fleet, agent, max_runs=1) as remote,
+        working(fleet, agent.replace(), max_runs=1),
+    ):
+        handles = [await remote.submit(str(n), conversation="c") for n in range(4)]
+        assert [(await handle.result()).output for handle in handles] == [
+            "0/1",
+            "1/3",
+            "2/5",
+            "3/7",
+        ]
+
+
+async def test_what_a_retry_cannot_fix_is_not_retried(fleet, store):
+    llm = ScriptedModel(lambda _: ModelError("bad key", status=401))
+    async with working(fleet, agent := Agent(llm, store=store)) as remote:
+        with pytest.raises(FourfoldError, match="bad key") as caught:
+            await remote.run("go")
+        with pytest.raises(FleetError, match="no agent 'other'"):
+            await fleet.agent(agent.replace(name="other")).run("go")
+    assert (len(llm.requests), caught.value.result.status) == (1, "failed")
+
+
+class Slow:
+    def __init__(self, store, seconds, lease=15):
+        self.store, self.seconds, self.lease = store, seconds, lease
+        self.started, self.calls = asyncio.Event(), []
+
+    def agent(self):
+        async def charge(n: int):
+            self.calls.append(n)
+            self.started.set()
+            await asyncio.sleep(self.seconds)
+
+        store = PostgresStore(self.store)
+        store.lease_seconds = self.lease
+        llm = ScriptedModel(after(call("charge", n=1), call("charge", n=2), "done"))
+        return Agent(llm, tools=[charge], store=store)
+
+
+async def test_a_stopping_worker_finishes_its_call_and_hands_the_run_over(fleet, store):
+    slow = Slow(store, 0.5)
+    async with working(fleet, slow.agent()) as remote:
+        await remote.start("go", run_id="r")
+        await slow.started.wait()
+    assert slow.calls == [1]
+    async with working(fleet, slow.agent()) as remote:
+        result = await remote.wait("r")
+    assert (result.status, slow.calls) == ("completed", [1, 2])
+    assert [event.wire_name for event in result.events].count("run_ended") == 1
+
+
+async def test_cancel_reaches_the_worker(fleet, store):
+    slow = Slow(store, 60, lease=1)
+    async with working(fleet, slow.agent()) as remote:
+        handle = await remote.submit("go")
+        await slow.started.wait()
+        assert (await handle.cancel()).status == (await handle.result()).status == "cancelled"
+
+
+async def test_case_25_the_lease_is_renewed_during_a_slow_tool(fleet, store):
+    slow = Slow(store, 3, lease=1)
+    async with working(fleet, slow.agent()) as remote, working(fleet, slow.agent()):
+        await remote.start("go", run_id="r")
+        await slow.started.wait()
+        slow.seconds = 0
+        while (record := (await remote.store.runs())[0]).state == "running":
+            assert record.lease_until > time.time()
+            await remote.start("go", run_id="r")
+            await asyncio.sleep(0.2)
+    assert (record.state, record.epoch, slow.calls) == ("completed", 3, [1, 2])
+
+
+async def test_case_25_a_stale_holder_appends_nothing_and_starts_no_tool(store):
+    slow = Slow(store, 0.2)
+    async with slow.agent() as stale:
+        running = asyncio.create_task(stale.run("go"))
+        await slow.started.wait()
+        (record,) = await stale.store.runs()
+        assert await stale.store.claim(record.key, record.epoch, "elsewhere/1/1", time.time() + 9)
+        entries = await stale.store.read(record.key)
+        with pytest.raises(LeaseLostError):
+            await running
+        assert (await stale.store.read(record.key), slow.calls) == (entries, [1])
+
+
+async def test_any_replica_of_the_service_follows_a_run_on_the_fleet(fleet, temporal, store):
+    @asynccontextmanager
+    async def replica():
+        async def anyone(_):
+            return User("ana")
+
+        config = Config(temporal=temporal.address, task_queue=fleet.task_queue)
+        agents = [Agent(ScriptedModel())]  # Its model has nothing to say, so it must not be asked.
+        app = create_app(config, agents=agents, store=store, authenticate=anyone)
+        transport = httpx.ASGITransport(app)
+        async with (
+            app.lifespan(),
+            httpx.AsyncClient(transport=transport, base_url="http://s") as client,
+        ):
+            yield client
+
+    async with working(fleet, Slow(store, 0.1).agent()), replica() as one, replica() as two:
+        body = {"task": "go", "run_id": "r", "mode": "detach"}
+        assert (await one.post("/v1/agents/agent/runs", json=body)).is_success
+        events = await two.get("/v1/runs/r/events")
+        waited = await two.post("/v1/agents/agent/runs", json={"task": "go"})
+    assert "run_ended" in events.text and waited.json()["output"] == "done"
+
+
+async def test_tls_and_an_api_key(temporal, store, tmp_path, monkeypatch):
+    """The development server has neither, so a proxy ends TLS and notes what passes."""
+    authority, sent = trustme.CA(), []
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("localhost").configure_cert(tls)
+    tls.set_alpn_protocols(["h2"])
+
+    async def pipe(reader, writer, copy):
+        while data := await reader.read(65536):
+            copy += data
+            writer.write(data)
+        writer.close()
+
+    async def relay(reader, writer):
+        back, forth = await asyncio.open_connection("127.0.0.1", temporal.port)
+        sent.append(bytearray())
+        both = pipe(reader, forth, sent[-1]), pipe(back, writer, bytearray())
+        await asyncio.gather(*both, return_exceptions=True)
+
+    proxy = await asyncio.start_server(relay, "127.0.0.1", 0, ssl=tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+    monkeypatch.setenv("TEMPORAL_TLS_SERVER_CA_CERT_PATH", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("TEMPORAL_TLS_SERVER_NAME", "localhost")
+    monkeypatch.setenv("TEMPORAL_API_KEY", "the-key")
+    async with working(Fleet(task_queue="tls"), Agent(ScriptedModel("ok"), store=store)) as remote:
+        assert (await remote.run("go")).output == "ok"
+    proxy.close()
+    frames = bytes(sent[0][24:])  # After HTTP/2's preface, up to the first HEADERS frame.
+    while frames[3] != 1:
+        frames = frames[9 + int.from_bytes(frames[:3]) :]
+    headers = hpack.Decoder().decode(frames[9 : 9 + int.from_bytes(frames[:3])])
+    assert ("authorization", "Bearer the-key") in headers
+
+
+def test_a_short_chaos_run(temporal, store):
+    env = {name: value for name, value in os.environ.items() if "TEST_POSTGRES" not in name}
+    command = [ROOT / ".ci/with-postgres", sys.executable, ROOT / "tests/cluster.py", "12"]
+    totals = ast.literal_eval(subprocess.check_output(command, env=env, text=True))
+    assert totals["runs"] >= 12 and totals["runs that changed hands"]
