@@ -12,7 +12,7 @@ override TASK := $(value TASK)
 export TASK
 MAKEOVERRIDES :=
 
-.PHONY: demo test test-backends test-cluster drill lint setup constraints
+.PHONY: demo test test-backends test-cluster test-live drill soak fuzz bench lint setup constraints
 
 demo: $(VENV)/.demo
 	@printf %s "$$TASK" | $(BIN)/fourfold run -
@@ -31,6 +31,21 @@ drill: setup
 # Puts 200 runs through killed, frozen and stopped workers, and restarts of Temporal and PostgreSQL.
 test-cluster: setup
 	env -u FOURFOLD_TEST_POSTGRES .ci/with-postgres .ci/with-temporal $(BIN)/python tests/cluster.py 200
+
+# A few cheap calls to each provider whose key is set.
+test-live: setup
+	$(BIN)/python -m pytest tests/live/check_providers.py
+
+soak: setup
+	$(BIN)/python tests/soak.py 100000
+
+fuzz: setup
+	$(INSTALL) atheris
+	$(BIN)/python tests/fuzz.py
+
+# Prints the tables of docs/performance.md. It needs uv, and a machine with nothing else to do.
+bench:
+	.ci/with-postgres .ci/with-temporal benchmarks/all.sh .venv-bench
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,0 +1,34 @@
+#!/bin/sh
+# Every figure of docs/performance.md. Usage, from the project's folder: benchmarks/all.sh VENVS
+set -eu
+venvs=$(mkdir -p "$1" && cd "$1" && pwd)
+puzzles=$PWD/../shared/data/tasks/game24.jsonl
+export HF_HUB_DISABLE_TELEMETRY=1
+
+benchmarks/setup.sh "$venvs"
+uv venv --quiet --allow-existing --python 3.11 "$venvs/fourfold"
+uv pip install --quiet --compile-bytecode --reinstall-package fourfold --python "$venvs/fourfold" \
+    --constraint constraints.txt ".[all]" pytest
+python=$venvs/fourfold/bin/python
+cd benchmarks
+
+ours="fourfold fourfold-chat fourfold+aiohttp"
+floors="sdk-post+aiohttp httpx+aiohttp aiohttp"
+$python run.py --venvs "$venvs" --json "$venvs/steps.json" \
+    -w step10 step100 concurrent burst paced cold otel \
+    -c $ours agno+aiohttp agno-openai+aiohttp autogen+aiohttp $floors
+$python run.py --venvs "$venvs" --json "$venvs/durable.json" -w durable disk \
+    -c fourfold fourfold+aiohttp langgraph-delta+aiohttp pydantic-ai+aiohttp
+for results in steps durable; do
+    $python targets.py "$venvs/$results.json" || true  # A miss is reported, and the rest still runs.
+done
+
+$python scale.py
+"$venvs/autogen/bin/python" bus_autogen.py
+$python plans.py
+[ ! -e "$puzzles" ] || $python game24.py "$puzzles"
+$python durable.py "$FOURFOLD_TEST_POSTGRES"
+$python large_store.py
+$python service.py
+$python retrieval.py
+$python fleet.py "$venvs"
