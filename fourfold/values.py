@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_jsonable_python
@@ -15,6 +15,7 @@ Json = dict[str, Any]
 MAX_NESTING = 50
 """Of JSON from outside. The journal could store, but not read back, what is far deeper."""
 
+_set = object.__setattr__
 _decode_at = json.JSONDecoder().raw_decode
 _MAX_FALSE_STARTS = 1000
 # Control characters but tab and newline, those that reorder what is displayed, and surrogates.
@@ -27,6 +28,15 @@ _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 class Frozen(BaseModel):
     # Deferred, so that importing fourfold does not pay for validators that a program never uses.
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="constants")
+
+    def but(self, **changes: Any) -> Self:
+        """`model_copy(update=)` at a third of the cost, since every event is copied to stamp it."""
+        copy = object.__new__(type(self))
+        _set(copy, "__dict__", self.__dict__ | changes)
+        _set(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__)
+        _set(copy, "__pydantic_extra__", self.__pydantic_extra__)
+        _set(copy, "__pydantic_private__", self.__pydantic_private__)
+        return copy
 
 
 def digest(*parts: str | bytes) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import ConfigDict
@@ -17,7 +18,8 @@ _EVENTS: dict[str, type[Event]] = {}
 _HEAD = b'{"event":"'
 
 
-class Meta(Frozen):
+@dataclass(slots=True, unsafe_hash=True)  # Not a model, which would cost five times as much.
+class Meta:
     """Where and when an event happened. The runtime fills it in."""
 
     run_id: str = ""
@@ -53,7 +55,7 @@ class Event(Message):
 
     terse: ClassVar[bool] = False
     """Whether fields at their defaults are left out of the stored form."""
-    meta: Meta = Meta.model_construct()
+    meta: Meta = Meta()
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -106,5 +108,5 @@ class Request(Message, Generic[ReplyT]):
 
     def fingerprint(self) -> str:
         """What replay compares. It must be the same in every process."""
-        fields = self.model_dump(exclude_defaults=True)
+        fields = self.__pydantic_serializer__.to_python(self, exclude_defaults=True)
         return digest(self.wire_name, canonical(fields))

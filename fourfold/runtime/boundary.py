@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 EventT = TypeVar("EventT", bound=Event)
 _SILENCE = Silence()
+_NOTED = Noted.model_construct()
 
 
 async def ask(ctx: Context, request: Request[Any]) -> Any:
@@ -48,7 +49,8 @@ async def ask(ctx: Context, request: Request[Any]) -> Any:
     if run.requests % 32 == 0:
         await asyncio.sleep(0)  # Replay, and actors that never wait, must not hold the loop.
     digest = request.fingerprint() if request.journaled else ""
-    if digest and (recorded := _recorded(ctx, digest, request)):
+    is_replaying = run.recorded or run.mode != "live"
+    if digest and is_replaying and (recorded := _recorded(ctx, digest, request)):
         if isinstance(recorded, Halted):
             raise Stop(
                 recorded.reason, recorded.detail, output=recorded.output, status=recorded.status
@@ -207,8 +209,9 @@ class _ReplyForm:
             return reply  # type: ignore[no-any-return]
         try:
             if self._adapter:
-                checked = self._adapter.validate_python(reply, strict=True)
-                return Noted(value=self._adapter.dump_python(checked, mode="json", by_alias=True))
+                checked = self._adapter.validator.validate_python(reply, strict=True)
+                plain = self._adapter.serializer.to_python(checked, mode="json", by_alias=True)
+                return _NOTED.but(value=plain)
         except ValueError:
             pass
         raise ConfigurationError(

@@ -237,14 +237,14 @@ class Context(ToolContext[Deps]):
         meta = Meta(
             run_id=self.run_id,
             seq=self.run.journal.next_seq,
-            at=round(time.time(), 6),
+            at=time.time_ns() // 1000 / 1e6,
             path=self.path,
             section=self.labels,
             agent=self.agent,
             attempt=self.attempt_id,
             **reply,
         )
-        return event.model_copy(update={"meta": meta})
+        return event.but(meta=meta)
 
     def record(self, event: Event) -> Awaitable[None]:
         """Append an event that replay does not look for."""

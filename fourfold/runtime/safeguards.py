@@ -52,7 +52,7 @@ async def safeguard(request: Act, ctx: Context, execute: Execute) -> Observation
         seen = await (_perform(tool, key, request, ctx, execute) if tool else execute(request))
     if tool and tool.delegates:
         facts["effect"] = "read"  # Its own calls have been counted, one by one.
-    seen = seen.model_copy(update=facts)
+    seen = seen.but(**facts)
     found = run.observe(key, ctx.attempt_id, seen)
     if found is None or (tool and tool.poll and found[0] != "failures"):
         return seen
@@ -203,7 +203,7 @@ async def _perform(
         if tool.check and seen.status in ("ok", "unknown"):
             return await _read_back(seen, ctx)
         if declared and seen.status in ("ok", "unknown"):
-            return seen.model_copy(update={"verification": "unverified"})
+            return seen.but(verification="unverified")
         return seen
     finally:
         run.turnstile.leave(places)
@@ -224,4 +224,4 @@ async def _read_back(seen: Observation, ctx: Context) -> Observation:
     else:
         note = f"A check could not confirm that the call was applied{reason}."
         changes = {"verification": "unverified", "notes": (note,)}
-    return seen.model_copy(update=changes)
+    return seen.but(**changes)

@@ -1,6 +1,7 @@
 """Runs that pause, and the service's route."""
 
 import asyncio
+from dataclasses import replace
 
 from serving import service
 
@@ -26,7 +27,7 @@ async def test_a_pause_is_shown_and_cut_from_the_timeline():
     await agent.approve("r", waiting.approvals[0].id)
     events = list((await agent.resume("r")).events)
     for at in range(len(waiting.events), len(events)):
-        meta = events[at].meta.model_copy(update={"at": events[at].meta.at + 36000})
+        meta = replace(events[at].meta, at=events[at].meta.at + 36000)
         events[at] = events[at].model_copy(update={"meta": meta})
     outline = Outline.of(events)
     assert (outline.status, outline.approvals) == ("completed", [])
