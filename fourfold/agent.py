@@ -83,6 +83,7 @@ class Agent(Generic[Output, Deps]):
         telemetry: Telemetry | None = None,
     ) -> None:
         """`deps_type` is for type checkers alone."""
+        given: dict[str, Any] = {k: v for k, v in locals().items() if k != "self"}
         kit = Kit(
             name=checked_id("name", name),
             model=resolve_model(model),
@@ -95,20 +96,10 @@ class Agent(Generic[Output, Deps]):
             paging=limits.result_chars is not None,
         )
         self._host = Host(kit, resolve_store(store), limits, guard, telemetry or Telemetry())
-        self._settings: dict[str, Any] = {
-            "model": kit.model,
-            "name": name,
-            "instructions": instructions,
-            "rules": rules,
-            "tools": kit.declared,
-            "strategy": kit.strategy,
-            "actors": kit.actors,
-            "output_type": output_type,
-            "limits": limits,
-            "guard": guard,
-            "store": self.store,
-            "telemetry": telemetry,
-        }
+        resolved = {"model": kit.model, "tools": kit.declared, "actors": kit.actors}
+        self._settings: dict[str, Any] = (
+            given | resolved | {"strategy": kit.strategy, "store": self.store}
+        )
 
     @property
     def name(self) -> str:

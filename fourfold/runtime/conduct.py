@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from fourfold.errors import ConfigurationError, ConflictError, ReplayError, StoreError
+from fourfold.errors import ConflictError, ReplayError, StoreError
 from fourfold.history import (
     AssistantMessage,
     History,
@@ -28,8 +28,7 @@ from fourfold.runtime.conversation import Turn, extend
 from fourfold.runtime.halts import Abandoned, Stop
 from fourfold.runtime.kit import Kit
 from fourfold.runtime.store import Release, RunKey, State, Store
-from fourfold.runtime.turns import hold_to_check
-from fourfold.templates import as_text
+from fourfold.runtime.turns import solve_with
 from fourfold.tools import Tool, ToolError, Toolset
 from fourfold.tools.toolbox import Toolbox
 from fourfold.values import encodable
@@ -106,24 +105,10 @@ def _with_stand_ins(tools: Toolbox, stored: list[ToolSpec]) -> Toolbox:
 
 
 async def solve(ctx: Context) -> str:
-    """Run the strategy, and hold its answer to the output type and the user's check."""
-    strategy = ctx.kit.strategy
     if ctx.run.crowded and not ctx.agent:
         await compact(ctx, ctx.history, required=False)
         ctx.run.crowded = False
-    answer = await strategy(ctx)
-    if answer is None:
-        raise ConfigurationError(f"the strategy {ctx.kit.strategy_name} returned no answer")
-    text = encodable(as_text(answer))
-    try:
-        if ctx.output:
-            ctx.output.parse(text)
-    except ValueError as error:
-        detail = f"The answer does not fit the output type: {error}"
-        raise Stop("invalid_output", detail, output=text, status="failed") from None
-    if not getattr(strategy, "verifies", False):
-        await hold_to_check(ctx, text)
-    return text
+    return await solve_with(ctx, ctx.kit.strategy)
 
 
 async def partial_answer(ctx: Context, stop: Stop) -> str:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, overload
 
+from fourfold.errors import ConfigurationError
 from fourfold.history import History, ToolCall, ToolResult, ToolResults
 from fourfold.messages import Act, MakePlan, Observation, PlanDraft, Think, Thought, Verify
 from fourfold.models.base import Model
@@ -14,6 +15,8 @@ from fourfold.runtime.compaction import compact
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Abandoned, Stop, Waiting
 from fourfold.runtime.paging import shown
+from fourfold.templates import as_text
+from fourfold.values import encodable
 
 Job = Callable[[Context], Awaitable[None]]
 MAX_CORRECTIONS = 2
@@ -48,8 +51,6 @@ async def think(
         thought = await fitted(ctx, request)
         if thought.calls:
             thought = _with_ids(thought, history, use_tools)
-        if thought.stop == "refusal":
-            raise Stop("refusal", "The model refused.", output=thought.text, status="failed")
         if thought.text or thought.calls or thought.stop == "pause":
             history.append(thought.message)
         if (usage := thought.meta.usage) and usage.requests == 1 and usage.input_tokens:
@@ -93,6 +94,8 @@ async def fitted(ctx: Context, request: Any) -> Any:
     """Ask, compacting the request's history where it is too long. Each try is strictly smaller."""
     for compactions in range(MAX_COMPACTIONS + 1):
         reply = await ctx.ask(request)
+        if reply.stop == "refusal":
+            raise Stop("refusal", "The model refused.", output=reply.text, status="failed")
         if reply.stop not in ("crowded", "overflow"):
             return reply
         required = reply.stop == "overflow"
@@ -104,14 +107,23 @@ async def fitted(ctx: Context, request: Any) -> Any:
     raise Stop("context_overflow", "The request does not fit the model's context window.")
 
 
-async def hold_to_check(ctx: Context, answer: str) -> None:
-    """Fail unless the answer passes the user's check, where there is one."""
-    if (
-        ctx.has_check
-        and not (verdict := await ctx.ask(Verify(task=ctx.task, answer=answer))).passed
-    ):
-        detail = f"The answer did not pass verification. {verdict.reason}".strip()
-        raise Stop("verification", detail, output=answer, status="failed")
+async def solve_with(ctx: Context, strategy: Callable[[Context], Awaitable[Any]]) -> str:
+    """Run a strategy, and hold its answer to the output type and to the user's check."""
+    if (answer := await strategy(ctx)) is None:
+        raise ConfigurationError("the strategy returned no answer")
+    text = encodable(as_text(answer))
+    try:
+        if ctx.output:
+            ctx.output.parse(text)
+    except ValueError as error:
+        detail = f"The answer does not fit the output type: {error}"
+        raise Stop("invalid_output", detail, output=text, status="failed") from None
+    if ctx.has_check and not getattr(strategy, "verifies", False):
+        verdict = await ctx.ask(Verify(task=ctx.task, answer=text))
+        if not verdict.passed:
+            detail = f"The answer did not pass verification. {verdict.reason}".strip()
+            raise Stop("verification", detail, output=text, status="failed")
+    return text
 
 
 def _with_ids(thought: Thought, history: History, use_tools: bool) -> Thought:

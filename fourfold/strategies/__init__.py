@@ -7,7 +7,8 @@ from collections.abc import Callable
 from fourfold.errors import ConfigurationError
 from fourfold.runtime.compaction import transcript
 from fourfold.runtime.kit import Strategy
-from fourfold.runtime.turns import act, think
+from fourfold.runtime.paging import shown
+from fourfold.runtime.turns import act, fitted, solve_with, think
 from fourfold.strategies.auto import Auto
 from fourfold.strategies.flow import Call, Flow, Prompt
 from fourfold.strategies.lats import LATS
@@ -27,7 +28,10 @@ __all__ = [
     "Reflexion",
     "Strategy",
     "act",
+    "fitted",
     "resolve_strategy",
+    "shown",
+    "solve_with",
     "think",
     "transcript",
 ]

@@ -12,7 +12,7 @@ from fourfold.models import Model, resolve_model
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Stop
 from fourfold.runtime.kit import Strategy
-from fourfold.runtime.turns import hold_to_check
+from fourfold.runtime.turns import solve_with
 from fourfold.strategies.lats import LATS
 from fourfold.strategies.plan_execute import PlanExecute
 from fourfold.strategies.react import ReAct
@@ -71,7 +71,7 @@ class Auto:
         while True:
             try:
                 with attempt:
-                    return await _checked(attempt, _STRATEGIES[choice.strategy][0])
+                    return await solve_with(attempt, _STRATEGIES[choice.strategy][0])
             except Stop as stop:
                 changed, was_told_no = await ctx.remember(_standing(ctx.events))
                 stronger = _AFTER_A_STALL.get(choice.strategy)
@@ -97,13 +97,6 @@ class Auto:
             if said and said[0] in options:
                 return StrategyChosen(strategy=said[0], reason=said[1], by="model")
         return choose(ctx.task)
-
-
-async def _checked(ctx: Context, strategy: Strategy) -> str:
-    answer = str(await strategy(ctx))
-    if not getattr(strategy, "verifies", False):
-        await hold_to_check(ctx, answer)
-    return answer
 
 
 def _standing(events: Sequence[Event]) -> list[bool]:

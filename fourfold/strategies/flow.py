@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 from fourfold.errors import ConfigurationError
@@ -15,6 +16,7 @@ from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Stop
 from fourfold.runtime.turns import think
 from fourfold.templates import LITERAL, as_text, fill, placeholders
+from fourfold.values import Json
 
 Arguments = Callable[[Context, Mapping[str, Any]], Mapping[str, Any]]
 """Works out a call's arguments from the outputs so far, by step. It may raise `ValueError`."""
@@ -76,58 +78,49 @@ class Flow:
         self.resources: Sequence[Model] = tuple(self._models.values())
 
     async def __call__(self, ctx: Context) -> str:
-        outputs: dict[str, Any] = {}
-
-        def lookup(name: str) -> Any:
-            if reference := output_reference(name):
-                return output_at(outputs[reference[0]], reference[1])
-            if name.startswith("parameters."):
-                return ctx.parameters[name.removeprefix("parameters.")]
-            return ctx.task if name == "task" else LITERAL
-
         self._check(ctx)
+        outputs: dict[str, Any] = {}
         for name, step in self._steps.items():
-            is_last = len(outputs) == len(self._steps) - 1
             with ctx.branch(f"step {name}") as scope:
-                try:
-                    filled = fill(_template(step), lookup)
-                    if isinstance(step, Call) and callable(step.arguments):
-                        filled = dict(step.arguments(ctx, outputs))
-                except ValueError as error:
-                    raise Stop("tool_failed", f"Step {name}: {error}", status="failed") from None
-                if isinstance(step, Call):
-                    outputs[name] = await call_or_fail(
-                        scope, ToolCall(name=step.tool, arguments=filled)
-                    )
-                    continue
-                with scope.subtask(as_text(filled), in_conversation=True, final=is_last) as asker:
-                    model = self._models.get(name)
-                    outputs[name] = (
-                        await think(asker, asker.history, use_tools=False, model=model)
-                    ).text
+                outputs[name] = await self._output(scope, name, step, outputs)
         return as_text(outputs[name])
+
+    async def _output(self, ctx: Context, name: str, step: Call | Prompt, outputs: Json) -> Any:
+        try:
+            filled = fill(_template(step), partial(_lookup, ctx, outputs))
+            if isinstance(step, Call) and callable(step.arguments):
+                filled = dict(step.arguments(ctx, outputs))
+        except ValueError as error:
+            raise Stop("tool_failed", f"Step {name}: {error}", status="failed") from None
+        if isinstance(step, Call):
+            return await _value(ctx, ToolCall(name=step.tool, arguments=filled))
+        is_last = len(outputs) == len(self._steps) - 1
+        with ctx.subtask(as_text(filled), in_conversation=True, final=is_last) as asker:
+            thought = await think(
+                asker, asker.history, use_tools=False, model=self._models.get(name)
+            )
+        return thought.text
 
     def _check(self, ctx: Context) -> None:
         """Before the first step, so that a flow which cannot finish changes nothing."""
         for name, step in self._steps.items():
-            if isinstance(step, Call) and step.tool not in ctx.tools:
-                raise ConfigurationError(
-                    f"step {name!r} calls {step.tool!r}, which the agent lacks"
-                )
             try:
-                fill(
-                    _template(step),
-                    lambda used: (
-                        ctx.parameters[used[11:]] if used[:11] == "parameters." else LITERAL
-                    ),
-                )
+                if isinstance(step, Call) and step.tool not in ctx.tools:
+                    raise ValueError(f"the agent lacks the tool {step.tool!r}")
+                fill(_template(step), partial(_lookup, ctx, None))
             except ValueError as error:
-                raise ConfigurationError(
-                    f"step {name!r}: {error}; give it in parameters="
-                ) from None
+                raise ConfigurationError(f"step {name!r}: {error}") from None
 
 
-async def call_or_fail(ctx: Context, call: ToolCall) -> Any:
+def _lookup(ctx: Context, outputs: Json | None, name: str) -> Any:
+    if outputs is not None and (reference := output_reference(name)):
+        return output_at(outputs[reference[0]], reference[1])
+    if name.startswith("parameters."):
+        return ctx.parameters[name.removeprefix("parameters.")]
+    return ctx.task if name == "task" else LITERAL
+
+
+async def _value(ctx: Context, call: ToolCall) -> Any:
     """A call's value, where the work cannot go on without it. A held write gives its old one."""
     seen = await ctx.ask(Act(call=call))
     if seen.status == "held" and seen.earlier and not seen.earlier.is_error:

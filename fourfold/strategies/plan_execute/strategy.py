@@ -77,8 +77,6 @@ class PlanExecute:
                 may_compact=True,
             )
             draft = await fitted(ctx, request)
-            if draft.stop == "refusal":
-                raise Stop("refusal", "The model refused.", output=draft.text, status="failed")
             try:
                 if draft.problem:
                     raise ValueError(draft.problem)
