@@ -35,6 +35,8 @@ class AnthropicModel(RemoteModel):
 
     provider = "anthropic"
 
+    _library = "fourfold.models.sdk_transport"
+
     def __init__(
         self,
         name: str,

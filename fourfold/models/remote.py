@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import random
+import sys
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
+from importlib import import_module
 from typing import Any, TypeVar
+
+import anyio
 
 from fourfold.errors import ConfigurationError, ModelError
 from fourfold.models.base import Listener, Model, ModelRequest, Reply
@@ -26,6 +30,8 @@ class RemoteModel(Model):
     _reader: Callable[[ModelRequest, str, Tariff], Reader]
     _encode: Callable[[ModelRequest], bytes]
     _origin: str
+    _library = "httpx_aiohttp"
+    """The module that the model's own client needs."""
     _transport: Transport
 
     def __init__(
@@ -74,6 +80,9 @@ class RemoteModel(Model):
             raise ModelError(f"no API key for {self.name}: set {variable} or pass api_key=")
 
     async def open(self) -> None:
+        if self._client is None and self._library not in sys.modules:
+            # It takes up to a second, and the host has other work for its event loop.
+            await anyio.to_thread.run_sync(import_module, self._library, abandon_on_cancel=True)
         self._transport = self._connect()
 
     async def close(self) -> None:
