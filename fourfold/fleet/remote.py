@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
 import anyio
 
 from fourfold.agent import Agent, RunOptions, Task
-from fourfold.errors import ConfigurationError, ConflictError, FourfoldError
+from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, LeaseLostError
 from fourfold.messages import Event, RunStarted
 from fourfold.result import Output, Result
 from fourfold.runtime import admission
@@ -91,7 +91,8 @@ class FleetAgent(Agent[Output, Deps]):
             if not admission.goes_on(record, events[-1], resumed=start is None):
                 return False
             if await admission.claim(store, record, holder=""):
-                await store.append(key, record.epoch + 1, 0, [], 0, Release("running"))
+                with suppress(LeaseLostError):  # A worker that a decision woke has it already.
+                    await store.append(key, record.epoch + 1, 0, [], 0, Release("running"))
                 return True
 
     async def wait(self, run_id: str, *, owner: str | None = None) -> Result[Output]:

@@ -44,6 +44,7 @@ class Service(FastAPI):
             version=version("fourfold"),
             lifespan=self.lifespan,
             redoc_url=None,
+            swagger_ui_oauth2_redirect_url=None,
             # Runs have spans of their own, and FastAPI's logs would hold what users sent.
             telemetry={"tracing": False, "metrics": False, "logs": False},
         )

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from opentelemetry import context, propagate, trace
 from pydantic_core import from_json
@@ -21,6 +23,8 @@ from fourfold.values import MAX_NESTING, nesting
 
 _OPEN_PATHS = ("/health", "/ready")
 _BODY_SECONDS = 60
+_SPARE_REQUESTS = 1000
+"""What one user may have open, event streams included, beyond one for each run in flight."""
 _NOT_STARTED = (
     "The service has not been started. A mounted app gets no lifespan events, so give its host "
     "`lifespan=service.lifespan`, or enter `service.lifespan()` in the host's own."
@@ -47,17 +51,23 @@ class Gate:
         self._authenticate = authenticate
         self._max_body_bytes = max_body_bytes
         self._refuse = refuse
+        self._open: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        with ExitStack() as counted:
+            await self._pass(scope, receive, send, counted)
+
+    async def _pass(self, scope: Scope, receive: Receive, send: Send, counted: ExitStack) -> None:
         request = Request(scope, receive)
         try:
             if not self._hub.is_open:
                 log(logging.ERROR, "service.not_started")
                 raise HttpError(503, _NOT_STARTED)
             if own_path(request) not in _OPEN_PATHS:
-                scope["fourfold.user"] = await self._user(scope)
+                scope["fourfold.user"] = user = await self._user(scope)
+                counted.enter_context(self._counting(user.name))
                 receive = _replaying(await self._body(request), receive)
         except HttpError as error:
             return await self._refuse(request, error)(scope, receive, send)
@@ -70,6 +80,18 @@ class Gate:
             await self._app(scope, receive, send)
         finally:
             context.detach(token)
+
+    @contextmanager
+    def _counting(self, name: str) -> Iterator[None]:
+        if self._open[name] >= (most := self._hub.max_runs + _SPARE_REQUESTS):
+            raise HttpError(429, f"A user may have {most} requests and streams open at most.")
+        self._open[name] += 1
+        try:
+            yield
+        finally:
+            self._open[name] -= 1
+            if not self._open[name]:
+                del self._open[name]
 
     async def _user(self, scope: Scope) -> User:
         try:

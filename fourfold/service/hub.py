@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from fourfold.service.declared import Declared, Definition, Environment
 from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.refusals import HttpError
 from fourfold.service.registry import Registration, Registry
-from fourfold.stores import RunRecord, Store
+from fourfold.stores import RunKey, RunRecord, Store
 from fourfold.telemetry.logs import log
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from fourfold.service.access import User
 
 _OPEN_AGENTS = 256
+_WAKE_AGAIN_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class Served:
 
     def is_concealed_from(self, user: User) -> bool:
         return bool(self.registration and self.registration.is_concealed_from(user))
+
+    def require_consent_from(self, user: User) -> None:
+        """Call this before a decision that would let a call be made."""
+        if self.is_concealed_from(user):
+            raise HttpError(403, "You cannot see a hidden agent's call, so you cannot allow it.")
 
     @contextmanager
     def refusing(self, user: User) -> Iterator[None]:
@@ -68,13 +75,14 @@ class Hub(Resource):
         self._fleet = fleet
         self._sweeper: list[asyncio.Task[None]] = []
         self._sweeps = sweeps
+        self._woken: dict[RunKey, float] = {}
         self.store = store
         self.registry = Registry(store)
         self.environment = environment
         self.is_open = self.accepting = False
         self._given = agents
         self._deps = deps
-        self._max_runs = max_runs
+        self.max_runs = max_runs
         self.drain_seconds = drain_seconds
         self.fixed: dict[str, Served] = {}
         self._registered: dict[tuple[str, int], Served] = {}
@@ -129,8 +137,8 @@ class Hub(Resource):
     def admit(self) -> None:
         """Call this right before a run is launched, with no await between."""
         self.require_accepting()
-        if sum([agent.in_flight for agent in self._agents()]) >= self._max_runs:
-            raise HttpError(429, f"The service has its limit of {self._max_runs} runs in flight.")
+        if sum([agent.in_flight for agent in self._agents()]) >= self.max_runs:
+            raise HttpError(429, f"The service has its limit of {self.max_runs} runs in flight.")
 
     async def deps(self, owner: str) -> Any:
         made = self._deps(owner) if self._deps and not self._fleet else None
@@ -211,9 +219,11 @@ class Hub(Resource):
     async def _sweep(self, swept: asyncio.Event) -> None:
         """Resume orphans: at start-up, and then whenever a replica's leases may have run out."""
         while True:
+            recently = time.monotonic() - _WAKE_AGAIN_SECONDS
+            self._woken = {key: at for key, at in self._woken.items() if at > recently}
             try:
                 for record in await self.store.runs(states=["running"], limit=None):
-                    if record.key.owner and not is_held(record):
+                    if record.key.owner and not (is_held(record) or record.key in self._woken):
                         await self._resume(record)
             except FourfoldError as error:
                 log(logging.WARNING, "sweep.failed", error=type(error).__name__)
@@ -224,7 +234,16 @@ class Hub(Resource):
     async def _resume(self, record: RunRecord) -> None:
         name, owner, run_id = record.key
         try:
-            await self.start(await self.served(name), None, owner, run_id)
+            served = await self.served(name)
+            if self._fleet:
+                # It is most likely queued, and each signal lengthens its history in Temporal.
+                await self._fleet.wake(record.key)
+                self._woken[record.key] = time.monotonic()
+                return
+            deps = await self.deps(owner)
+            if await self.store.get(record.key) == record:  # A resume would undo a cancel.
+                self.admit()
+                await served.agent.start(None, run_id=run_id, owner=owner, deps=deps)
         except Exception as error:
             if not (isinstance(error, HttpError) and error.status == 404):  # Another program's.
                 log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)

@@ -174,6 +174,7 @@ class _Api:
     ) -> Response:
         """Let the call be made. The run goes on."""
         served, record = await self._hub.run(run_id, user)
+        served.require_consent_from(user)
         decide = partial(served.agent.approve, run_id, approval_id)
         return await self._go_on(served, record, decide, (body or shapes.Approve()).mode, user)
 
@@ -191,6 +192,8 @@ class _Api:
     ) -> Response:
         """Say whether an interrupted write was applied. The run goes on."""
         served, record = await self._hub.run(run_id, user)
+        if not body.happened:
+            served.require_consent_from(user)
         decide = partial(served.agent.settle, run_id, approval_id, happened=body.happened)
         return await self._go_on(served, record, decide, body.mode, user)
 

@@ -30,7 +30,6 @@ EXPECTED = {
     "GET /ready": (OPEN, None),
     "GET /openapi.json": (USERS, None),
     "GET /docs": (USERS, None),
-    "GET /docs/oauth2-redirect": (USERS, None),
     "GET /v1/agents": (USERS, None),
     "POST /v1/agents/{agent_id}/runs": (USERS, {"task": "Hi"}),
     "POST /v1/agents/{agent_id}/ag-ui": (USERS, TURN),

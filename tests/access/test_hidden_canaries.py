@@ -136,6 +136,7 @@ async def everything_seen(client, agent_id):
             decide = f"{path}/approvals/{approval['id']}"
             await send("POST", f"{decide}/settle", {"happened": True})
             await send("POST", f"{decide}/approve", {"mode": "stream"})
+            await send("POST", f"{decide}/deny", {"mode": "stream"})
         await send("POST", f"{path}/cancel")
     for memory in (await send("GET", f"{ML}/memory")).json()["memories"]:
         await send("GET", f"{ML}/memory/{memory['memory_id']}/messages")

@@ -241,6 +241,42 @@ async def test_any_replica_of_the_service_follows_a_run_on_the_fleet(fleet, temp
     assert "run_ended" in events.text and waited.json()["output"] == "done"
 
 
+async def test_the_sweep_wakes_a_queued_run_once(fleet, temporal, store, monkeypatch):
+    agent, shared = Agent(ScriptedModel(), store=store), PostgresStore(store)
+    await fleet.agent(agent).start("go", owner="ana")
+    woken, sweeps, runs = [], asyncio.Semaphore(0), shared.runs
+
+    async def wake(_, key):
+        woken.append(key)
+
+    async def listed(**filters):
+        sweeps.release()
+        return await runs(**filters)
+
+    monkeypatch.setattr(Fleet, "wake", wake)
+    shared.runs, shared.lease_seconds = listed, 0.01
+    config = Config(temporal=temporal.address, task_queue=fleet.task_queue)
+    async with create_app(config, agents=[agent], store=shared).lifespan():
+        for _ in range(4):
+            await sweeps.acquire()
+    assert len(woken) == 1
+
+
+async def test_a_resume_that_a_worker_overtakes_is_no_error(fleet, store):
+    ship = tool(lambda: 1, name="ship", approval=True)
+    agent = Agent(ScriptedModel(call("ship")), tools=[ship], store=store)
+    await agent.run("go", run_id="r")
+    claim = agent.store.claim
+
+    async def overtaken(key, epoch, holder, until):
+        return await claim(key, epoch, holder, until) and await claim(
+            key, epoch + 1, "elsewhere/1/1", until
+        )
+
+    agent.store.claim = overtaken
+    assert await fleet.agent(agent).start(None, run_id="r") == "r"
+
+
 async def test_tls_and_an_api_key(temporal, store, tmp_path, monkeypatch):
     """The development server has neither, so a proxy ends TLS and notes what passes."""
     authority, sent = trustme.CA(), []

@@ -162,7 +162,10 @@ async def test_a_hidden_agent_shows_only_its_answer_and_that_it_wants_an_approva
         runs = f"/v1/agents/{made.json()['agent_id']}/runs"
         waiting = await s.admin.post(runs, json={"task": "Hello", "run_id": "r"})
         [approval] = waiting.json()["approvals"]
-        done = await s.admin.post(f"/v1/runs/r/approvals/{approval['id']}/approve")
+        path = f"/v1/runs/r/approvals/{approval['id']}"
+        assert (await s.admin.post(f"{path}/approve")).status_code == 403
+        assert (await s.admin.post(f"{path}/settle", json={"happened": False})).status_code == 403
+        done = await s.admin.post(f"{path}/deny")
         assert done.json()["output"] == "Fine."
         paths = ("/v1/agents", "/v1/runs", "/v1/runs/r", "/v1/runs/r/events")
         for reply in (waiting, done, *[await s.admin.get(path) for path in paths]):
@@ -198,3 +201,56 @@ async def test_past_its_limits_it_refuses():
         busy = await s.bob.post(RUNS, json={"task": "Go"})
         assert (busy.status_code, busy.headers["Retry-After"]) == (429, "1")
         release.set()
+
+
+async def test_a_hidden_agents_call_is_allowed_only_by_someone_who_sees_it():
+    paid, register = [], "/_plugins/_ml/agents/_register"
+    pay = tool(lambda: paid.append(1), name="pay", approval=True)
+    async with service(tools=[pay]) as s:
+        flow = {"name": "pays", "type": "flow", "tools": [{"type": "pay"}]}
+        hidden = (await s.superadmin.post(register, json=flow)).json()
+        agent, start = f"/v1/agents/{hidden['agent_id']}", {"task": "Pay", "run_id": "r"}
+
+        turn = {"threadId": "t", "runId": "r", "tools": [], "context": []}
+        turn["messages"] = [{"id": "m", "role": "user", "content": "Pay"}]
+        await s.ana.post(f"{agent}/ag-ui", json=turn)
+        [approval] = (await s.ana.get("/v1/runs/r")).json()["approvals"]
+        yes = {"interruptId": approval["id"], "status": "resolved", "payload": {"approved": True}}
+        refused = await s.ana.post(f"{agent}/ag-ui", json=turn | {"resume": [yes]})
+        assert refused.status_code == 403
+
+        flow["tools"] = [{"type": "AgentTool", "parameters": hidden}]
+        outer = (await s.admin.post(register, json=flow)).json()["agent_id"]
+        await s.bob.post(f"/v1/agents/{outer}/runs", json=start)
+        assert [run.state for run in await s.hub.store.runs(owner="bob")] == ["cancelled", "failed"]
+        assert paid == []
+
+        [approval] = (await s.superadmin.post(f"{agent}/runs", json=start)).json()["approvals"]
+        await s.superadmin.post(f"/v1/runs/r/approvals/{approval['id']}/approve")
+    assert paid == [1]
+
+
+async def test_the_sweep_does_not_revive_a_run_that_was_cancelled_meanwhile(tmp_path):
+    release, store = asyncio.Event(), f"sqlite:///{tmp_path}/db"
+    agent = held_until(release).replace(store=store)
+    async with service({"drain_seconds": 0}, agents=[agent], store=store) as s:
+        await s.ana.post(RUNS, json={"task": "Go", "run_id": "r", "mode": "detach"})
+
+    async def cancelled_elsewhere(owner):
+        await agent.cancel("r", owner=owner)
+
+    async with service(agents=[agent], store=store, deps=cancelled_elsewhere) as s:
+        assert (await s.ana.get("/v1/runs/r")).json()["status"] == "cancelled"
+
+
+async def test_one_users_listeners_are_capped(monkeypatch):
+    monkeypatch.setattr("fourfold.service.gate._SPARE_REQUESTS", 1)
+    release, path = asyncio.Event(), "/v1/runs/r/events"
+    async with service({"max_runs": 1}, agents=[held_until(release)]) as s:
+        await s.ana.post(RUNS, json={"task": "Go", "run_id": "r", "mode": "detach"})
+        async with s.ana.stream("GET", path) as one, s.ana.stream("GET", path) as two:
+            assert (await s.ana.get(path)).status_code == 429
+            assert (await s.bob.get("/v1/runs")).status_code == 200
+            release.set()
+            assert all([b"run_ended" in await reply.aread() for reply in (one, two)])
+        assert (await s.ana.get(path)).status_code == 200

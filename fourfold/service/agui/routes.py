@@ -109,6 +109,9 @@ async def _answer_interrupts(
         yes = payload.get(field) if entry.status == "resolved" else dismissed
         if not isinstance(yes, bool):
             raise HttpError(400, f'Resolve this interrupt with {{"{field}": true or false}}.')
+        makes_the_call = yes if approval.kind == "approval" else not yes
+        if makes_the_call:
+            served.require_consent_from(user)
         if approval.kind == "unknown_outcome":
             await agent.settle(result.run_id, approval.id, happened=yes, owner=owner)
         elif yes:

@@ -83,6 +83,8 @@ async def _in_own_run(ctx: Context, agent: Agent[Any, Any], task: str, parameter
         result = await agent.run(
             task, run_id=run_id, owner=ctx.owner, deps=ctx.deps, parameters=parameters
         )
+        if result.status == "waiting":  # Nobody can reach it, and it would never be pruned.
+            await agent.cancel(run_id, owner=ctx.owner)
     except FourfoldError:
         raise ToolError(failure) from None
     if result.status != "completed":
