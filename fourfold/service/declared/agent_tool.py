@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from fourfold.agent import Agent
-from fourfold.errors import FourfoldError
+from fourfold.errors import FourfoldError, StoreError
+from fourfold.messages import Observation
+from fourfold.result import changes_made
 from fourfold.runtime.context import Context
 from fourfold.service.declared.binding import Binding
 from fourfold.service.declared.definition import ToolDefinition
@@ -79,14 +81,21 @@ async def _in_own_run(ctx: Context, agent: Agent[Any, Any], task: str, parameter
     """Only the answer comes back. The id is the same on resume, which therefore joins the run."""
     run_id = INNER_RUN + digest(*ctx.run.journal.key, ctx.path)
     failure = f"The agent {agent.name} did not answer."
+    # Its writes are in no ledger of this run, so only this keeps a second call from repeating them.
+    barred = f"{failure} It may have changed something, so it cannot be asked again in this run."
+    if any(isinstance(event, Observation) and event.text == barred for event in ctx.events):
+        raise ToolError(barred)
     try:
         result = await agent.run(
             task, run_id=run_id, owner=ctx.owner, deps=ctx.deps, parameters=parameters
         )
         if result.status == "waiting":  # Nobody can reach it, and it would never be pruned.
             await agent.cancel(run_id, owner=ctx.owner)
-    except FourfoldError:
-        raise ToolError(failure) from None
-    if result.status != "completed":
-        raise ToolError(f"{failure} {_CYCLE}" if _CYCLE in result.detail else failure)
-    return result.output
+    except FourfoldError as error:
+        if (result := error.result) is None:
+            raise ToolError(barred if isinstance(error, StoreError) else failure) from None
+    if result.status == "completed":
+        return result.output
+    if changes_made(result.events):
+        raise ToolError(barred)
+    raise ToolError(f"{failure} {_CYCLE}" if _CYCLE in result.detail else failure)
