@@ -43,8 +43,10 @@ def read_plan(text: str, finished: Sequence[str] = ()) -> tuple[PlanStep, ...]:
         raise ValueError(f"a plan has {MAX_STEPS} steps and {MAX_NESTING} levels at most")
     steps: list[PlanStep] = []
     earlier, taken = list(finished), set(finished)
-    for number, item in enumerate(items, len(finished) + 1):
+    number = 0
+    for position, item in enumerate(items, len(finished) + 1):
         if isinstance(item, str):
+            number = max(number, position)
             while str(number) in taken:
                 number += 1
             item = {"step_id": number, "action": item, "dependencies": earlier[-_EARLIER_RESULTS:]}

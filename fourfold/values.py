@@ -83,10 +83,13 @@ def json_in(text: str) -> Iterator[Any]:
     while false_starts < _MAX_FALSE_STARTS and (found := _OPENING.search(text, position)):
         try:
             value, position = _decode_at(text, found.start())
-        except (RecursionError, ValueError):
+        except (RecursionError, ValueError) as error:
             false_starts += 1
             is_json = _JSON_START.match(text, found.start())
-            position = _after_closing(text, found.start()) if is_json else found.end()
+            if isinstance(error, json.JSONDecodeError) and not is_json:
+                position = error.pos  # Prose, such as [1, or so]. What was read is not read again.
+            else:
+                position = _after_closing(text, found.start())
         else:
             yield value
 

@@ -18,7 +18,7 @@ from fourfold.history import (
 )
 from fourfold.models.base import ModelRequest, Reply, Stop
 from fourfold.models.calls import accept_calls
-from fourfold.models.codec import NO_TEXT, Reader, dumps, filled, loads, opening, wire_name
+from fourfold.models.codec import NO_TEXT, Reader, dumps, filled, loads, opening, string, wire_name
 from fourfold.models.prices import Tariff
 from fourfold.models.strict_schema import strict_schema
 from fourfold.values import Json
@@ -146,7 +146,7 @@ class AnthropicReader(Reader):
                 self._other_delta(event["index"], delta)
             elif piece:
                 self._pieces[event["index"]].append(piece)
-                self.request.listener.text(piece)
+                self.request.listener.text(string(piece))
         elif kind == "content_block_start":
             self._begin(event["index"], event["content_block"])
             self._pieces[event["index"]] = []
@@ -172,7 +172,7 @@ class AnthropicReader(Reader):
         return self.ended and bool(self.finish_reason)
 
     def _note(self, fields: Json, counts: Json | None) -> None:
-        self.finish_reason = fields.get("stop_reason") or self.finish_reason
+        self.finish_reason = string(fields.get("stop_reason") or self.finish_reason)
         self._details = fields.get("stop_details") or self._details
         if counts:  # They are cumulative, and null where there is nothing new.
             self._counts.update({name: count for name, count in counts.items() if count})
@@ -181,9 +181,9 @@ class AnthropicReader(Reader):
     def _begin(self, index: int, block: Json) -> None:
         self._blocks[index] = block
         if block["type"] == "text" and block["text"]:
-            self.request.listener.text(block["text"])
+            self.request.listener.text(string(block["text"]))
         elif block["type"] == "thinking" and block["thinking"]:
-            self.request.listener.reasoning(block["thinking"])
+            self.request.listener.reasoning(string(block["thinking"]))
 
     def _other_delta(self, index: int, delta: Json) -> None:
         block, kind = self._blocks[index], delta["type"]
@@ -191,11 +191,12 @@ class AnthropicReader(Reader):
             self._pieces[index].append(delta["partial_json"])
         elif kind == "thinking_delta" and delta["thinking"]:
             self._pieces[index].append(delta["thinking"])
-            self.request.listener.reasoning(delta["thinking"])
+            self.request.listener.reasoning(string(delta["thinking"]))
         elif kind == "signature_delta":
             block["signature"] = (block.get("signature") or "") + delta["signature"]
         elif kind == "citations_delta":
-            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+            block["citations"] = block.get("citations") or []
+            block["citations"].append(delta["citation"])
         elif kind == "compaction_delta":
             block.update({name: value for name, value in delta.items() if name != "type"})
 

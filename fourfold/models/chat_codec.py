@@ -12,7 +12,7 @@ from fourfold.errors import ModelError
 from fourfold.history import AssistantMessage, ChatMessage, Media, ToolResult, ToolSpec, UserMessage
 from fourfold.models.base import ModelRequest, Reply, Stop
 from fourfold.models.calls import accept_calls
-from fourfold.models.codec import Reader, dumps, filled, loads, opening, wire_name
+from fourfold.models.codec import Reader, dumps, filled, loads, opening, string, wire_name
 from fourfold.models.prices import Tariff
 from fourfold.models.think_tags import ThinkTags
 from fourfold.values import Json
@@ -33,6 +33,7 @@ _NOT_ECHOED = {
     *("annotations", "audio", "images", "channel", "executed_tools"),
 }
 _CALL_FIELDS = {"id", "index", "type", "function"}
+_MAX_PARSES = 256  # Of one call's unfinished arguments, which would otherwise take quadratic time.
 
 
 class ChatEncoder:
@@ -124,6 +125,7 @@ class _Call:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     extras: Json = field(default_factory=dict)
+    parses: int = 0
 
     def is_followed_by(self, call_id: Any, name: str | None, arguments: str) -> bool:
         """Whether a fragment under this call's index starts another call."""
@@ -134,6 +136,9 @@ class _Call:
         if name != self.name:
             return True
         if not arguments.startswith("{"):  # Some servers repeat the name in every fragment.
+            return False
+        self.parses += 1
+        if self.parses > _MAX_PARSES:
             return False
         try:
             from_json("".join(self.arguments))
@@ -150,6 +155,7 @@ class ChatReader(Reader):
         self._reasoning: list[str] = []
         self._calls: list[_Call] = []
         self._at_index: dict[Any, _Call] = {}
+        self._with_id: dict[str, _Call] = {}
         self._strings: dict[str, list[str]] = {}
         self._native: Json = {}
         self._counts: Json = {}
@@ -192,7 +198,7 @@ class ChatReader(Reader):
         self._counts = chunk.get("usage") or self._counts
 
     def _stop(self, choice: Json) -> None:
-        self.finish_reason = choice.get("finish_reason") or ""
+        self.finish_reason = string(choice.get("finish_reason") or "")
         if choice.get("error"):
             raise self.failure(choice)
         if self.finish_reason in _SERVER_GAVE_UP:
@@ -237,7 +243,7 @@ class ChatReader(Reader):
             return
         for part in content:
             if part["type"] == "text":
-                hear(part["text"])
+                hear(string(part["text"]))
             elif part["type"] == "thinking":
                 self._content(part["thinking"], self._think)
 
@@ -250,11 +256,11 @@ class ChatReader(Reader):
             arguments = "" if arguments is None else dumps(arguments).decode()
         call = self._at_index.get(index)
         if call_id and not name and not (call and call.id == call_id):
-            call = next((c for c in reversed(self._calls) if c.id == call_id), None)
+            call = self._with_id.get(str(call_id))
         elif not call and not call_id and not name and self._calls:
             call = self._calls[-1]
         if not call or call.is_followed_by(call_id, name, arguments):
-            call = _Call(call_id)
+            call = self._with_id[str(call_id)] = _Call(call_id)
             self._calls.append(call)
         self._at_index[index] = call
         call.name = name or call.name
@@ -268,7 +274,7 @@ class ChatReader(Reader):
             self.request.listener.text(rest)
         text = "".join(self._text)
         native = self._native | {name: "".join(pieces) for name, pieces in self._strings.items()}
-        refusal = native.pop("refusal", "")
+        refusal = string(native.pop("refusal", ""))
         # Servers say "stop" after calls, so the calls decide.
         stop = "refusal" if refusal else _STOPS.get(self.finish_reason, "tool_calls")
         raw = [(call.id, call.name, "".join(call.arguments)) for call in self._calls]

@@ -15,14 +15,15 @@ from fourfold.models.base import ModelRequest, Reply, Usage
 from fourfold.models.failures import failure
 from fourfold.models.prices import Tariff
 from fourfold.models.sse import EventSplitter
-from fourfold.values import Json
+from fourfold.values import MAX_NESTING, Json, nesting
 
 # Providers refuse empty content, and leaving a turn out would upset the order of roles.
 NO_TEXT = "(empty)"
 MAX_REPLY_BYTES = 256 * 2**20
+_MAX_TOKENS = 10**12
 
 _unportable = re.compile(r"[^A-Za-z0-9_-]")
-_WRONG_SHAPE = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_WRONG_SHAPE = (AttributeError, OverflowError, LookupError, RecursionError, TypeError, ValueError)
 
 
 dumps = to_json
@@ -43,6 +44,13 @@ def opening(fields: Json) -> bytes:
 
 def filled(text: str) -> str:
     return text if text and not text.isspace() else NO_TEXT
+
+
+def string(value: object) -> str:
+    """Check a field that goes to listeners or to the journal, which take only text."""
+    if not isinstance(value, str):
+        raise TypeError("expected a string")
+    return value
 
 
 def wire_name(name: str) -> str:
@@ -88,7 +96,11 @@ class Reader(ABC):
                 self._events(self._body.flush())
                 if not self.is_complete():
                     raise ModelError("the reply broke off before its end", retryable=True)
-            return self.reply()
+            reply = self.reply()
+            # It holds the arguments of calls, which may be MAX_NESTING deep themselves.
+            if reply.message.native and nesting(reply.message.native) > 2 * MAX_NESTING:
+                raise ValueError("too deep for the journal to read back")
+            return reply
         except _WRONG_SHAPE as error:
             raise _unreadable(error) from error
 
@@ -111,6 +123,9 @@ class Reader(ABC):
         return failure(payload, self._status, self._headers)
 
     def usage(self, sent: int, received: int, read: int, written: int, reasoning: int) -> Usage:
+        # A negative count would pay a budget back, and a huge one overflows a price.
+        if not all(0 <= n <= _MAX_TOKENS for n in (sent, received, read, written, reasoning)):
+            raise ValueError("a token count is out of range")
         return Usage(
             input_tokens=sent,
             output_tokens=received,

@@ -174,6 +174,7 @@ class _AnswerStream(Listener):
         self._held = "\n"  # Markers are sought from its second character, so only after a newline.
         self._answering = self._done = False
         self._sent = 0
+        self._blank: list[str] = []  # White space that is sent only if more of the answer follows.
 
     def reasoning(self, piece: str) -> None:
         self._listener.reasoning(piece)
@@ -200,9 +201,11 @@ class _AnswerStream(Listener):
         before, newline, line = held.rpartition("\n")
         word = line.lstrip(" \t*").lower()[: len("observation")]
         undecided = newline and len(line) < _LONGEST_MARKER and "observation".startswith(word)
-        ready = (before if undecided else held).rstrip()
-        self._held = held[len(ready) :]
-        self._send(ready if self._sent else ready.lstrip())
+        decided, self._held = (before, newline + line) if undecided else (held, "")
+        if ready := decided.rstrip():
+            text, self._blank = "".join([*self._blank, ready]), []
+            self._send(text if self._sent else text.lstrip())
+        self._blank.append(decided[len(ready) :])
 
     def finish(self, answer: str) -> None:
         self._send(answer[self._sent :])

@@ -11,13 +11,14 @@ _OPEN, _CLOSE = "<think>", "</think>"
 class ThinkTags:
     """Sorts the pieces of a reply into text and reasoning, wherever they happen to be split."""
 
-    __slots__ = ("_held", "_section", "_state", "passing")
+    __slots__ = ("_blank", "_held", "_section", "_state", "passing")
 
     def __init__(self) -> None:
         self.passing = False
         """Everything from here on is text."""
         self._state: Literal["before", "inside", "after"] = "before"
         self._held = ""
+        self._blank: list[str] = []  # Leading white space, apart so that it is scanned only once.
         self._section: list[str] = []
 
     def feed(self, piece: str, think: Callable[[str], None]) -> str:
@@ -27,8 +28,13 @@ class ThinkTags:
             start = held.lstrip()
             if not start.startswith(_OPEN):
                 self.passing = not _OPEN.startswith(start)
-                self._held = "" if self.passing else held
-                return held if self.passing else ""
+                if self.passing:
+                    blank, self._blank = self._blank, []
+                    return "".join([*blank, held])
+                self._blank.append(held.removesuffix(start))
+                self._held = start
+                return ""
+            self._blank.clear()
             self._state, held = "inside", start[len(_OPEN) :]
         if self._state == "inside":
             thought, closed, held = held.partition(_CLOSE)
@@ -48,4 +54,4 @@ class ThinkTags:
     def flush(self) -> str:
         """The text that was held back. A section that never closed is text after all."""
         opened = [_OPEN, *self._section] if self._state == "inside" else []
-        return "".join([*opened, self._held])
+        return "".join([*self._blank, *opened, self._held])
