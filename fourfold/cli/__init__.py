@@ -5,7 +5,7 @@ import typer
 from fourfold.cli.evaluate import evaluate
 from fourfold.cli.index import index
 from fourfold.cli.options import grouped
-from fourfold.cli.resume import approve, resume
+from fourfold.cli.resume import approve, cancel, resume
 from fourfold.cli.run import run
 from fourfold.cli.runs import delete, prune, runs
 from fourfold.cli.serve import serve
@@ -26,7 +26,7 @@ def fourfold() -> None:
     """Run agents from the terminal."""
 
 
-for command in (run, runs, show, resume, approve, delete, prune, index, serve, worker):
+for command in (run, runs, show, resume, approve, cancel, delete, prune, index, serve, worker):
     app.command()(grouped(command))
 app.command("eval")(grouped(evaluate))
 

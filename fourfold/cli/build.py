@@ -12,7 +12,7 @@ from typing import Any
 from fourfold import Agent, ConfigurationError, Tool
 from fourfold import tools as built_in
 from fourfold.cli.home import default_store
-from fourfold.cli.options import AgentOptions
+from fourfold.cli.options import AgentOptions, given
 from fourfold.cli.terminal import notice
 from fourfold.service.config import Config, load_config
 from fourfold.service.declared import Declared, Environment, load_definition
@@ -143,7 +143,3 @@ def _default_model() -> str:
             return model
     notice("No API key is set, so a local model will run. --model picks another.")
     return "local"
-
-
-def given(**settings: Any) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}

@@ -4,19 +4,18 @@ import asyncio
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, Option
 
 from fourfold import Agent, ConfigurationError
-from fourfold.cli.build import Built, build
 from fourfold.cli.options import AgentOptions, OutputOptions
 from fourfold.cli.terminal import notice, reporting
-from fourfold.evaluation import Judge, Report, Scorer, TaskFile, table
-from fourfold.evaluation import evaluate as run_evaluation
-from fourfold.evaluation.scorers import NAMED
-from fourfold.service.declared.importing import load
 from fourfold.values import canonical, plain, shorten
+
+if TYPE_CHECKING:
+    from fourfold.cli.build import Built
+    from fourfold.evaluation import Judge, Report, Scorer
 
 _FAILURES_SHOWN = 3
 
@@ -68,6 +67,9 @@ def evaluate(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from fourfold.evaluation import TaskFile
+    from fourfold.evaluation import evaluate as run_evaluation
+
     with reporting(output) as terminal:
         if html and (
             html.is_dir() or not html.parent.is_dir() or html.resolve() == tasks.resolve()
@@ -112,8 +114,10 @@ def evaluate(
         raise SystemExit(1)
 
 
-def _builds(options: ComparedOptions) -> dict[str, Built]:
+def _builds(options: ComparedOptions) -> "dict[str, Built]":
     """An agent for each model and strategy, by name. They share a store."""
+    from fourfold.cli.build import build
+
     builds: dict[str, Built] = {}
     models: list[str | None] = [*dict.fromkeys(options.model or ())]
     strategies: list[str | None] = [*dict.fromkeys(options.strategy or ())]
@@ -133,7 +137,10 @@ def _version(options: AgentOptions) -> str:
     return canonical(asdict(replace(options, model=None, strategy=None, store=None)))
 
 
-def _scorer(name: str, judge_model: str | None, agent: Agent[Any, Any]) -> str | Scorer | Judge:
+def _scorer(name: str, judge_model: str | None, agent: Agent[Any, Any]) -> "str | Scorer | Judge":
+    from fourfold.evaluation.scorers import NAMED, Judge
+    from fourfold.service.declared.importing import load
+
     if name == "judge":
         return Judge(judge_model or agent.model)
     if judge_model:
@@ -150,10 +157,12 @@ def _scorer(name: str, judge_model: str | None, agent: Agent[Any, Any]) -> str |
     return found
 
 
-def _print(report: Report, file: TextIO) -> None:
+def _print(report: "Report", file: TextIO) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
+
+    from fourfold.evaluation import table
 
     console = Console(file=file, markup=False, emoji=False, highlight=False)
     grid = Table("", box=box.SIMPLE_HEAD)

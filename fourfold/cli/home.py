@@ -6,7 +6,9 @@ A setup names code to import, so it is kept here and never in a store, which may
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -15,7 +17,13 @@ from pydantic import BaseModel, ValidationError
 from fourfold import ConfigurationError
 from fourfold.cli.options import AgentOptions
 from fourfold.stores import RunKey, RunRecord, SQLiteStore, Store, resolve_store
-from fourfold.values import digest
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS setups (
+    agent, owner, run_id, created, body, PRIMARY KEY (run_id, agent, owner, created)
+);
+CREATE INDEX IF NOT EXISTS setups_by_age ON setups (created);
+"""
 
 
 def _folder() -> Path:
@@ -49,32 +57,53 @@ class Setup(BaseModel):
     def is_of(self, record: RunRecord) -> bool:
         return (self.key, self.created) == (record.key, record.created)
 
-    @property
-    def _file(self) -> Path:
-        name = f"{digest(self.key.run_id)}-{digest(*self.key, repr(self.created))}.json"
-        return _folder() / "setups" / name
 
-    def save(self) -> None:
-        for folder in (_folder(), self._file.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self._file.with_suffix(f".{os.getpid()}")
-        draft.touch(mode=0o600)
-        draft.write_text(self.model_dump_json(), encoding="utf-8")
-        draft.replace(self._file)
-
-    def forget(self) -> None:
-        self._file.unlink(missing_ok=True)
+def remember(*new: Setup) -> None:
+    _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not _setups_file().exists():  # Closing a file drops this process's locks on it.
+        _setups_file().touch(mode=0o600)
+    rows = [(*setup.key, setup.created, setup.model_dump_json()) for setup in new]
+    with _setups() as database:
+        database.executemany("REPLACE INTO setups VALUES (?, ?, ?, ?, ?)", rows)
 
 
-def setups(run_id: str | None = None) -> list[Setup]:
-    """Those of the runs with this id, or of all runs."""
-    found = []
-    for file in (_folder() / "setups").glob(f"{'' if run_id is None else digest(run_id)}*.json"):
-        try:
-            with suppress(FileNotFoundError):
-                found.append(Setup.model_validate_json(file.read_bytes()))
-        except ValidationError:
-            raise ConfigurationError(
-                f"{file} is damaged. Delete it, and give the run's options again."
-            ) from None
-    return found
+def forget(runs: Iterable[Setup | RunRecord]) -> None:
+    with _setups() as database:
+        database.executemany(
+            "DELETE FROM setups WHERE agent = ? AND owner = ? AND run_id = ? AND created = ?",
+            [(*run.key, run.created) for run in runs],
+        )
+
+
+def setups(run_id: str) -> list[Setup]:
+    return _select("run_id = ?", run_id)
+
+
+def setups_before(created: float) -> list[Setup]:
+    return _select("created < ?", created)
+
+
+def _select(where: str, value: object) -> list[Setup]:
+    with _setups() as database:
+        rows = database.execute(f"SELECT body FROM setups WHERE {where}", [value])
+        return [Setup.model_validate_json(body) for (body,) in rows]
+
+
+def _setups_file() -> Path:
+    return _folder() / "setups.sqlite"
+
+
+@contextmanager
+def _setups() -> Iterator[sqlite3.Connection]:
+    """One transaction. Only `remember` makes the file."""
+    file = _setups_file()
+    try:
+        with closing(sqlite3.connect(file if file.exists() else ":memory:", 30)) as database:
+            database.executescript(_SCHEMA)
+            with database:
+                yield database
+    except (sqlite3.Error, ValidationError) as error:
+        raise ConfigurationError(
+            f"cannot use {file}: {error}. If it is damaged, delete it, and give a run's options "
+            "again to resume it."
+        ) from error

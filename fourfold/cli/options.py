@@ -87,6 +87,10 @@ class OutputOptions:
     ] = False
 
 
+def given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of each dataclass parameter, and pass the command the dataclass."""
     groups: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""`fourfold resume` and `fourfold approve`."""
+"""`fourfold resume`, `approve` and `cancel`."""
 
 import asyncio
 import os
@@ -11,13 +11,13 @@ from typer import Argument, Option
 
 from fourfold import Agent, ConfigurationError, ConflictError, UnknownRunError
 from fourfold.cli import decisions, home
-from fourfold.cli.build import build, given, own_store
-from fourfold.cli.options import AgentOptions, OutputOptions, Run, Scope
+from fourfold.cli.options import AgentOptions, OutputOptions, Run, Scope, given
 from fourfold.cli.show import print_run
 from fourfold.cli.stored import StoredRun, find, state_of
 from fourfold.cli.terminal import EXIT_CODES, Terminal, notice, reporting, suggest
 from fourfold.messages import Approval
 from fourfold.models import Model, ModelRequest, Reply
+from fourfold.runtime.store import UNFINISHED
 from fourfold.stores import Decision, Store
 
 
@@ -53,7 +53,7 @@ def approve(
         decide = partial(_decide, run=run, approval=approval, decision=decision)
         if then_resume and not run.is_finished:
             _go_on(run, options, terminal, decide)
-        asyncio.run(decide(Agent(_NoModel(), name=run.record.key.agent, store=run.store)))
+        asyncio.run(decide(_stand_in(run)))
         if then_resume:  # A repeated command gets the result.
             _go_on(run, options, terminal)
         run = replace(run, undecided=[a for a in run.undecided if a.id != approval.id])
@@ -63,9 +63,56 @@ def approve(
         suggest(commands, sys.stderr)
 
 
-class _NoModel(Model):
-    """For an agent that only records a decision, which takes none of the user's code."""
+def cancel(run_id: Run, scope: Scope, options: AgentOptions, output: OutputOptions) -> None:
+    """End a running, waiting or interrupted run, so that its conversation can go on."""
+    with reporting(output) as terminal:
+        run = _locate(run_id, scope, options)
+        if state_of(run.record) == "running":
+            run = asyncio.run(_stop_holder(run))
+        if run.record.state in (*UNFINISHED, "error"):
+            from fourfold.cli.build import build
 
+            # Only the run's own strategy can tell its conversation what was done so far.
+            run = asyncio.run(_close(build(_options(run, options), run.store).agent, run))
+        if terminal.as_json:
+            terminal.print_json(run.to_dict())
+        elif run.record.state == "cancelled":
+            print(f"Cancelled run {run_id!r}.", file=terminal.stdout)
+        if run.record.state != "cancelled":
+            notice(f"Run {run_id!r} had ended ({run.record.state}), and stays as it is.")
+            raise SystemExit(1)
+
+
+async def _stop_holder(run: StoredRun) -> StoredRun:
+    _, owner, run_id = run.record.key
+    async with run.store:
+        await run.store.request_cancel(run.record.key)
+        async for _ in _stand_in(run).events(run_id, after=len(run.events), owner=owner or None):
+            pass
+        return await _read_again(run)
+
+
+async def _close(agent: Agent[Any, Any], run: StoredRun) -> StoredRun:
+    name, owner, run_id = run.record.key
+    if agent.name != name:
+        raise ConflictError(
+            f"run {run_id!r} belongs to an agent named {name!r}, not {agent.name!r}. Give --agent"
+        )
+    await agent.cancel(run_id, owner=owner or None)
+    return await _read_again(run)
+
+
+async def _read_again(run: StoredRun) -> StoredRun:
+    name, owner, run_id = run.record.key
+    return await find(run_id, Scope(name, owner), run.store)
+
+
+def _stand_in(run: StoredRun) -> Agent[Any, Any]:
+    """Recording a decision and following a run take none of the user's code."""
+    return Agent(_NoModel(), name=run.record.key.agent, store=run.store)
+
+
+class _NoModel(Model):
     async def complete(self, request: ModelRequest) -> Reply:
         raise NotImplementedError
 
@@ -112,6 +159,8 @@ def _decision(approval: Approval, deny: bool, reason: str, happened: bool | None
 
 
 def _locate(run_id: str, scope: Scope, options: AgentOptions) -> StoredRun:
+    from fourfold.cli.build import own_store
+
     named: Store | str | None = options.store
     if named is None and options.agent is not None:
         named = own_store(options.agent)
@@ -128,6 +177,7 @@ def _locate(run_id: str, scope: Scope, options: AgentOptions) -> StoredRun:
 
 
 def _go_on(run: StoredRun, flags: AgentOptions, terminal: Terminal, before: Any = None) -> NoReturn:
+    from fourfold.cli.build import build
     from fourfold.cli.watch import Watch
 
     if run.is_finished:

@@ -10,7 +10,6 @@ from typer import Argument, Option
 
 from fourfold import ConfigurationError, Media
 from fourfold.agent import MAX_TASK_CHARS
-from fourfold.cli.build import build
 from fourfold.cli.options import AgentOptions, OutputOptions
 from fourfold.cli.terminal import reporting
 from fourfold.stores import RunKey
@@ -41,6 +40,7 @@ def run(
     ] = None,
 ) -> None:
     """Give an agent a task, and show the run as it happens."""
+    from fourfold.cli.build import build
     from fourfold.cli.watch import Watch
 
     with reporting(output) as terminal:

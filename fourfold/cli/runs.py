@@ -114,7 +114,7 @@ def delete(
         async with run.store:
             _refuse_running([run.record])
             count = await run.store.delete(run.record.key)
-        _forget([run.record])
+        home.forget([run.record])
         return int(count)
 
     async def delete_conversation(conversation: str) -> int:
@@ -126,7 +126,7 @@ def delete(
             _, turn = only(list(each.values()), f"conversation {conversation!r}")
             _refuse_running(turns)
             count = await source.delete_conversation(*turn.key[:2], conversation)
-        _forget(turns)
+        home.forget(turns)
         return count
 
     with reporting(output) as terminal:
@@ -147,12 +147,10 @@ def prune(
 
     async def remove(source: Store, before: float) -> int:
         async with source:
-            ours = [s for s in home.setups() if s.created < before]
-            records = [(setup, await source.get(setup.key)) for setup in ours]
+            old = [(setup, await source.get(setup.key)) for setup in home.setups_before(before)]
+            ours = [setup for setup, record in old if record and setup.is_of(record)]
             count = await source.prune(before)
-            for setup, record in records:
-                if record and setup.is_of(record) and not await source.get(setup.key):
-                    setup.forget()
+            home.forget([setup for setup in ours if not await source.get(setup.key)])
         return count
 
     with reporting(output) as terminal:
@@ -165,14 +163,9 @@ def prune(
 def _refuse_running(records: list[RunRecord]) -> None:
     for record in records:
         if state_of(record) == "running":
-            raise ConflictError(f"a process is working on run {record.key.run_id!r}; stop it first")
-
-
-def _forget(records: list[RunRecord]) -> None:
-    for record in records:
-        for setup in home.setups(record.key.run_id):
-            if setup.is_of(record):
-                setup.forget()
+            raise ConflictError(
+                f"a process is working on run {record.key.run_id!r}; `fourfold cancel` ends it"
+            )
 
 
 def _report(count: int, terminal: Terminal) -> None:

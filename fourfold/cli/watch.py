@@ -10,11 +10,11 @@ from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from fourfold import Agent, ConflictError, Result, Stream
+from fourfold import Agent, ConfigurationError, ConflictError, Result, Stream
 from fourfold.cli import decisions
 from fourfold.cli.build import Built
 from fourfold.cli.fit import check_fit
-from fourfold.cli.home import Setup, database_of
+from fourfold.cli.home import Setup, database_of, forget, remember
 from fourfold.cli.stored import StoredRun
 from fourfold.cli.terminal import EXIT_CODES, Terminal, notice, suggest
 from fourfold.cli.tracing import exporting_spans
@@ -79,7 +79,7 @@ class Watch:
                 result = await self._follow(first or self._resumption())
             except ConflictError:  # A turn that was refused is not kept.
                 if self._setup and not await self._stored():
-                    self._setup.forget()
+                    forget([self._setup])
                 raise
             while result.status == "waiting" and await self._ask():
                 result = await self._follow(self._resumption())
@@ -122,8 +122,8 @@ class Watch:
                 database=database_of(self._agent.store),
                 store_is_agents=self.built.store_is_agents,
             )
-            self._setup.save()
-        except (OSError, ValueError) as error:
+            remember(self._setup)
+        except (OSError, ValueError, ConfigurationError) as error:
             notice(f"warning: to resume this run, give its options again: {error}")
 
     async def _ask(self) -> bool:

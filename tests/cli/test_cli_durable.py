@@ -2,9 +2,12 @@ import asyncio
 import importlib.util
 import shlex
 import signal
+import sqlite3
 import stat
+from contextlib import closing
 
 import pytest
+from databases import database_url
 
 from fourfold import Agent
 from fourfold.testing import ScriptedModel, ScriptedServer, Streamed, call
@@ -52,6 +55,11 @@ def project(tmp_path):
 def ledger(cli):
     file = cli.folder / "ledger.txt"
     return file.read_text().splitlines() if file.exists() else []
+
+
+def setups(cli):
+    with closing(sqlite3.connect(cli.data / "setups.sqlite")) as database:
+        return database.execute("SELECT count(*) FROM setups").fetchone()[0]
 
 
 def refusal(done):
@@ -178,7 +186,7 @@ async def test_a_sub_agents_call_holds_up_its_conversation_until_it_is_approved(
     args = "run", "Go.", "--agent", "desk:boss", "--conversation", "c"
     assert (await cli(*args, "--run-id", "r")).code == 3
     assert "waits for a person" in refusal(await cli(*args))
-    assert len(list(cli.data.glob("setups/*"))) == 1
+    assert setups(cli) == 1
     assert "tool 'refund'" in refusal(await cli("approve", "r", "--agent", "desk:poor_boss"))
     assert ((await cli("approve", "r")).code, ledger(cli)) == (0, ["refund A1"])
 
@@ -187,12 +195,12 @@ async def test_a_conversation_carries_on_and_goes_with_its_setups(cli):
     async with ScriptedServer("Hello, Ana.", "Ana.") as server:
         for task in ("I am Ana.", "Who am I?"):
             await cli("run", task, *TOOLS, "--conversation", "c", server=server)
-    assert "Hello, Ana." in str(server.requests[1]) and len(list(cli.data.glob("setups/*"))) == 2
+    assert "Hello, Ana." in str(server.requests[1]) and setups(cli) == 2
     [latest] = (await cli("runs", "--conversations", "--json")).json["runs"]
     assert (latest["conversation"], latest["task"]) == ("c", "Who am I?")
     assert (await cli("delete", latest["run_id"])).out == "Deleted 1 run.\n"
     assert (await cli("prune", "--older-than", "0s", "--json")).json == {"deleted": 1}
-    assert not list(cli.data.glob("setups/*"))
+    assert setups(cli) == 0
 
 
 async def test_listing_and_deleting_across_names_and_owners(cli):
@@ -229,3 +237,48 @@ async def test_mistakes_are_one_line_and_create_nothing(cli):
         assert cause in refusal(each)
     assert (empty.code, empty.err) == (0, "No runs.\n")
     assert not cli.data.exists() and not (cli.folder / "typo").exists()
+
+
+async def test_cancel_frees_a_conversation_on_postgres(cli):
+    with database_url("postgres", cli.folder) as url:
+        args = "run", "Go.", "--agent", "desk:agent", "--conversation", "c", "--store", url
+        waiting = await cli(*args, "--run-id", "r")
+        assert waiting.code == 3 and "--store URL" in waiting.err
+        wrong = await cli("cancel", "r", "--agent", "desk:renamed", "--store", url)
+        assert "named 'desk'" in refusal(wrong)
+        done = await cli("cancel", "r", "--json", FOURFOLD_STORE=url, cwd=cli.folder / "elsewhere")
+        assert (done.code, done.json["status"], done.json["approvals"]) == (0, "cancelled", [])
+        assert (await cli(*args, "--run-id", "next")).code == 0
+        assert "had ended (completed)" in refusal(await cli("cancel", "next", "--store", url))
+        pruned = await cli("prune", "--older-than", "0s", "--json", "--store", url)
+    assert (pruned.json, setups(cli), ledger(cli)) == ({"deleted": 2}, 0, [])
+
+
+async def test_cancel_stops_the_process_that_has_the_run(cli):
+    async with ScriptedServer(call("ship")) as server:
+        process = await cli.start("run", "Go.", *TOOLS, "--run-id", "r", server=server)
+        await process.stderr.readuntil(b"inside")
+        (cli.folder / "desk.py").unlink()  # None of its code is needed.
+        done = await cli("cancel", "r")
+        assert (done.code, done.out) == (0, "Cancelled run 'r'.\n")
+        assert (await cli.finish(process)).code == 130
+
+
+async def test_a_declared_agent_goes_on_from_another_folder(cli):
+    (cli.folder / "flow.json").write_text(
+        '{"name": "refunds", "type": "flow", '
+        '"tools": [{"type": "refund", "parameters": {"order": "${parameters.order}"}}]}'
+    )
+    (cli.folder / "config.json").write_text('{"tools": {"imports": ["desk:refund"]}}')
+    flags = "--agent", "flow.json", "--config", "config.json", "--param", "order=A1"
+    assert (await cli("run", "Go.", *flags, "--run-id", "r")).code == 3
+    assert (await cli("approve", "r", "--no-resume")).code == 0
+    done = await cli("resume", "r", cwd=cli.folder / "elsewhere")
+    assert (done.code, ledger(cli)) == (0, ["refund A1"]), done.err
+
+
+async def test_help_imports_nothing_that_only_a_command_needs(cli):
+    done = await cli("--help", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.split()[-1] for line in done.err.splitlines()}
+    assert "fourfold.cli.resume" in imported
+    assert not imported & {"fourfold.service", "fourfold.evaluation", "rich", "aiohttp"}
