@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 from fourfold.errors import ConfigurationError, FourfoldError, StoreError
 from fourfold.runtime.store import (
+    UNFINISHED,
     Decision,
     Release,
     RunKey,
@@ -212,13 +213,20 @@ class SqlStore(Store):
         narrowest_first = {
             "run_id": run_id is not None,
             "conversation": conversation is not None,
-            "state": states and "completed" not in states and not owner,
+            "owner_state": owner is not None
+            and states
+            and not {"running", "completed"} & {*states},
+            # Unfinished runs are few however old the store is; one owner's runs are not.
+            "state": states
+            and (set(states) <= set(UNFINISHED) or ("completed" not in states and not owner)),
             "owner": owner or (owner is not None and agent is None),
             "agent": agent is not None,
         }
         index = next((name for name, applies in narrowest_first.items() if applies), None)
         equal = {"agent": agent, "owner": owner, "conversation": conversation, "run_id": run_id}
-        return await self._list(index, "TRUE", equal, states, limit, offset)
+        # SQLite takes a partial index only for a query that repeats its condition.
+        where = "state <> 'running' AND state <> 'completed'" if index == "owner_state" else "TRUE"
+        return await self._list(index, where, equal, states, limit, offset)
 
     async def conversations(
         self,
@@ -276,7 +284,10 @@ class SqlStore(Store):
         total = 0
         kept: set[removal.Conversation] = set()
         async with self:
-            while after is not None:
+            # Old runs have low ids, so this spares the rest a visit under the write lock.
+            newest = query("SELECT max(id) FROM fourfold_runs WHERE updated < $1", before)
+            last = (await self._run(newest))[0][0] or 0
+            while after is not None and after < last:
                 began = time.monotonic()
                 batch = partial(removal.prune_batch, self._dialect, before, after, kept)
                 after, removed, keep = await self._write(batch)

@@ -40,7 +40,8 @@ async def test_an_older_format_is_migrated_once_and_a_newer_one_refused(url, mon
         patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, added])
         records = await asyncio.gather(*(resolve_store(url).get(key) for _ in range(4)))
         assert [record.task for record in records] == ["task v2"] * 4
-    with pytest.raises(StoreError, match=r"has format 2, .* up to 1\. Upgrade fourfold"):
+    now = len(schema.MIGRATIONS)
+    with pytest.raises(StoreError, match=rf"has format {now + 1}, .* up to {now}\. Upgrade"):
         await resolve_store(url).get(key)
 
 
