@@ -20,7 +20,7 @@ from fourfold.models.endpoint import Endpoint
 from fourfold.values import digest
 
 _PLAIN = (str, bytes, int, float, Decimal, date, PurePath, Enum, type(None))
-# Where built-in models and toolsets keep arguments under other names.
+# Where built-in models and toolsets keep arguments under other names. A test varies each one.
 _KEPT_AS = ("_settings", "_target", "_endpoint", "_encode", "_opening", "models")
 _NOT_SETTINGS = {"store", "telemetry", "client", "api_key", "retries", "validator"}
 
