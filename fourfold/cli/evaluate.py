@@ -139,7 +139,7 @@ def _version(options: AgentOptions) -> str:
 
 def _scorer(name: str, judge_model: str | None, agent: Agent[Any, Any]) -> "str | Scorer | Judge":
     from fourfold.evaluation.scorers import NAMED, Judge
-    from fourfold.service.declared.importing import load
+    from fourfold.service.importing import load
 
     if name == "judge":
         return Judge(judge_model or agent.model)

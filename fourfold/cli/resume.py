@@ -16,7 +16,7 @@ from fourfold.cli.show import print_run
 from fourfold.cli.stored import StoredRun, find, state_of
 from fourfold.cli.terminal import EXIT_CODES, Terminal, notice, reporting, suggest
 from fourfold.messages import Approval
-from fourfold.models import Model, ModelRequest, Reply
+from fourfold.models.base import NoModel
 from fourfold.runtime.store import UNFINISHED
 from fourfold.stores import Decision, Store
 
@@ -109,12 +109,7 @@ async def _read_again(run: StoredRun) -> StoredRun:
 
 def _stand_in(run: StoredRun) -> Agent[Any, Any]:
     """Recording a decision and following a run take none of the user's code."""
-    return Agent(_NoModel(), name=run.record.key.agent, store=run.store)
-
-
-class _NoModel(Model):
-    async def complete(self, request: ModelRequest) -> Reply:
-        raise NotImplementedError
+    return Agent(NoModel(), name=run.record.key.agent, store=run.store)
 
 
 async def _decide(

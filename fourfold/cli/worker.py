@@ -46,8 +46,8 @@ def worker(
         from fourfold.fleet import Fleet, Worker
         from fourfold.service.config import Config, load_config
         from fourfold.service.declared import Environment
-        from fourfold.service.declared.importing import load
         from fourfold.service.hub import Hub
+        from fourfold.service.importing import load
         from fourfold.service.refusals import HttpError
 
         settings = load_config(config) if config else Config()

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
-from fourfold.errors import ModelError
+from fourfold.errors import ConfigurationError, ModelError
 from fourfold.history import AssistantMessage, History
 from fourfold.lifecycle import Resource
 from fourfold.values import Frozen, Json
@@ -91,3 +91,12 @@ class Model(Resource, ABC):
     @abstractmethod
     async def complete(self, request: ModelRequest) -> Reply:
         """Get one reply, retries included, or raise `ModelError`."""
+
+
+class NoModel(Model):
+    """For an agent that never thinks: a flow of tools, or one that only records a decision."""
+
+    name = "none"
+
+    async def complete(self, request: ModelRequest) -> Reply:
+        raise ConfigurationError("this agent has no model of its own")

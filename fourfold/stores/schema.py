@@ -53,8 +53,6 @@ MIGRATIONS: list[tuple[str, ...]] = [
         " yes BOOLEAN NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (run, approval)){keyed}",
         "CREATE TABLE fourfold_documents (kind TEXT NOT NULL, name TEXT NOT NULL,"
         " body {blob} NOT NULL, PRIMARY KEY (kind, name)){keyed}",
-    ),
-    (
         # A run that simply completes never enters it, and so pays nothing for it.
         "CREATE INDEX fourfold_by_owner_state ON fourfold_runs (owner, state, id)"
         " WHERE state <> 'running' AND state <> 'completed'",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError
 from fourfold.messages import Observation
-from fourfold.models import Model, ModelRequest, Reply
+from fourfold.models.base import NoModel
 from fourfold.result import Result
 from fourfold.runtime.budget import Limits
 from fourfold.service.declared.agent_tool import Find, agent_tool
@@ -96,15 +96,6 @@ class Declared:
         return [{"name": "response", "dataAsMap": data}]
 
 
-class _NoModel(Model):
-    """A flow's own. Its tools name theirs."""
-
-    name = "none"
-
-    async def complete(self, request: ModelRequest) -> Reply:
-        raise ConfigurationError("a flow agent has no model of its own")
-
-
 def declare(
     definition: Definition,
     environment: Environment,
@@ -133,7 +124,7 @@ def declare(
     elif served:
         raise ConfigurationError(f"tool {served[0].label!r} needs parameters.mcp_connectors")
     agent: Agent[Any, Any] = Agent(
-        environment.model(definition.llm.model_id) if definition.llm else _NoModel(),
+        environment.model(definition.llm.model_id) if definition.llm else NoModel(),
         name=name,
         tools=tools,
         strategy=conduct,

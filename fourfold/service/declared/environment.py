@@ -16,8 +16,8 @@ from fourfold.models import AnthropicModel, Model, OpenAIChatModel, resolve_mode
 from fourfold.service.declared.agent_tool import Find
 from fourfold.service.declared.agents import Declared, declare
 from fourfold.service.declared.definition import Definition, load_definition
-from fourfold.service.declared.importing import load_agent, load_tools
 from fourfold.service.declared.reading import is_document
+from fourfold.service.importing import load_agent, load_tools
 from fourfold.stores import Store, resolve_store
 from fourfold.tools import Tool, Toolset, calculator, tool
 from fourfold.tools.mcp import mcp_server
