@@ -15,6 +15,7 @@ from fourfold.values import MAX_NESTING, nesting, shorten
 RawCall = tuple[Any, Any, Any]
 """The id, name and arguments (JSON text, or a parsed value) that a model gave."""
 
+MAX_CALLS = 1024
 _is_portable_id = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 _CUT = (
     "Your reply was cut off before its tool call was complete, so no tool was run. "
@@ -35,6 +36,8 @@ def accept_calls(
         return ((), "answer", "") if has_text else ((), "invalid", _FORBIDDEN)
     if stop == "answer":
         return (), "invalid", "Your turn ended inside a tool call, so no tool was run."
+    if len(raw) > MAX_CALLS:
+        return (), "invalid", f"A reply may make {MAX_CALLS} calls at most, so no tool was run."
     calls: list[ToolCall] = []
     for call_id, name, arguments in raw:
         if not name or not isinstance(name, str):

@@ -199,3 +199,9 @@ async def test_steps_are_in_the_order_of_the_calls():
     model = ScriptedModel([call("nap", seconds=0.02), call("nap", seconds=0)], "done")
     result = await Agent(model, tools=[nap]).run("go")
     assert [step.action.arguments["seconds"] for step in result.steps[:2]] == [0.02, 0]
+
+
+async def test_a_reply_with_endless_calls_runs_none():
+    async with ScriptedServer([call("calculator", expression="1")] * 1025, "Sorry") as server:
+        result = await Agent(server.chat(), tools=[calculator]).run("go")
+    assert [step.thought for step in result.steps] == ["Sorry"]

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -18,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from fourfold.errors import ConfigurationError, require
+from fourfold.errors import ConfigurationError
 from fourfold.templates import strict_json, without_repeats
 from fourfold.values import MAX_NESTING, Frozen, explain, nesting, shorten
 
@@ -98,7 +99,7 @@ def read_file(path: str | os.PathLike[str], parse: Callable[[Any], T]) -> T:
 
 def _from_yaml(text: str) -> Any:
     """Only the parser is PyYAML's: its constructors make False of `no`, and 1.1 of `1.10`."""
-    yaml = require("yaml", extra="server")
+    yaml = import_module("yaml")  # Only when needed.
     loader = type("Loader", (yaml.BaseLoader,), {"resolve": _implicit_tag})
     values, characters = _MAX_VALUES, 4 * MAX_FILE_BYTES
 
