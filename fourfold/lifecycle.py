@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections.abc import Collection
 from typing import Any, Self
 
@@ -60,6 +61,11 @@ class Resource:
             self._ready = True
         else:  # It finished although it was called off.
             await self.close()
+
+
+async def awaited(value: Any) -> Any:
+    """What a user's function gave, whether it is sync or async."""
+    return await value if inspect.isawaitable(value) else value
 
 
 async def settle(tasks: Collection[asyncio.Future[Any]], *, grace: float | None = None) -> None:

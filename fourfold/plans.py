@@ -13,7 +13,7 @@ from fourfold.messages import PlanStep
 from fourfold.templates import placeholders
 from fourfold.tools import Tool
 from fourfold.tools.toolbox import Toolbox
-from fourfold.values import MAX_NESTING, encodable, explain, json_in, nesting, shorten
+from fourfold.values import MAX_NESTING, encodable, explain, json_in, nesting, shorten, unfenced
 
 MAX_STEPS = 10_000
 _ID = r"[\w-]{1,64}"
@@ -25,7 +25,7 @@ _SPELLINGS = {"id": "step_id", "depends_on": "dependencies", "arguments": "param
 def read_plan(text: str, finished: Sequence[str] = ()) -> tuple[PlanStep, ...]:
     """The last plan in a text: a bare array or {"steps": [...]}. Raises `ValueError`."""
     found = list(json_in(text))
-    is_alone = text.strip().removeprefix("```json").strip("`\n ") == "[]"
+    is_alone = unfenced(text) == "[]"
     found = [value for value in found if value != [] or is_alone]
     arrays = [value.get("steps") if isinstance(value, dict) else value for value in found]
     plans = [

@@ -74,6 +74,10 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def unfenced(text: str) -> str:
+    return text.strip().removeprefix("```json").strip("`\n ")
+
+
 def json_in(text: str) -> Iterator[Any]:
     """Each outermost JSON object or array in a text that may have fences or prose around it.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from fourfold.evaluation.scorers import NAMED, Grade, Judge, Scorer, as_number, 
 from fourfold.evaluation.spending import Spending, UnknownPriceError
 from fourfold.evaluation.summary import Kind, Outcome, Report, Summary, usage_of
 from fourfold.evaluation.tasks import Case, TaskFile
+from fourfold.lifecycle import awaited
 from fourfold.messages import Event, RunEnded
 from fourfold.runtime.journal import read_events
 from fourfold.stores import RunKey
@@ -233,7 +233,7 @@ class _Entrant:
             return await self._ask_judge(case, answer, events)
         try:
             given = self.scorer(answer, case.expected)
-            verdict = await given if inspect.isawaitable(given) else given
+            verdict = await awaited(given)
         except Exception as error:
             raise FourfoldError(f"the scorer raised {type(error).__name__}: {error}") from error
         if verdict not in (True, False):

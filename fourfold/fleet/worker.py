@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
@@ -24,7 +23,7 @@ from fourfold.errors import (
 )
 from fourfold.fleet.connection import Fleet
 from fourfold.fleet.workflow import ACTIVITY, HEARTBEAT_TIMEOUT, RunWorkflow
-from fourfold.lifecycle import settle
+from fourfold.lifecycle import awaited, settle
 from fourfold.runtime import admission, lease
 from fourfold.runtime.driver import Driver
 from fourfold.stores import RunKey
@@ -109,7 +108,7 @@ class Worker:
         if await _must_queue(agent, key):
             return False
         deps = self._deps(key.owner or None) if self._deps else None
-        deps = await deps if inspect.isawaitable(deps) else deps
+        deps = await awaited(deps)
         if self._stopping:
             return False
 

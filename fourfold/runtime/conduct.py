@@ -181,7 +181,7 @@ async def delegate(ctx: Context, kit: Kit, task: str) -> str:
                 tracing.answer(span, answer)
             return answer
     except Stop as stop:
-        if stop.reason.endswith("_limit"):
+        if stop.spent:
             raise Stop(stop.reason, stop.detail) from None
         own = [event for event in ctx.events if event.meta.path.startswith(f"{child.path}.")]
         told = (f"{kit.name} did not finish. {stop.detail}", stop.output, changes_made(own))

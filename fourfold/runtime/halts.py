@@ -22,9 +22,14 @@ class Stop(Halt):
         self.status = status
 
     @property
+    def spent(self) -> bool:
+        """The run's budget is used up."""
+        return self.reason.endswith("_limit")
+
+    @property
     def final(self) -> bool:
         """A spent budget or a refusal: another attempt is pointless, or would go around a no."""
-        return self.reason.endswith("_limit") or self.reason in ("refusal", "refused")
+        return self.spent or self.reason in ("refusal", "refused")
 
 
 class Waiting(Halt):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import Resource, settle
+from fourfold.lifecycle import Resource, awaited, settle
 from fourfold.messages import Verify
 from fourfold.models.base import Model
 from fourfold.runtime.actors import Executor, Planner, Reflector, Verifier
@@ -77,7 +76,7 @@ class Kit(Resource):
 
     async def system_prompt(self, deps: Any) -> str:
         given = self.instructions(deps) if callable(self.instructions) else self.instructions
-        text = await given if inspect.isawaitable(given) else given
+        text = await awaited(given)
         if not isinstance(text, str):
             raise ConfigurationError(f"instructions must give a string, not {type(text).__name__}")
         return "\n\n".join(filter(None, (text, self.rules)))

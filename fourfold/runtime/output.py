@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from fourfold.errors import ConfigurationError
 from fourfold.tools.schema import Untitled
-from fourfold.values import canonical, explain, json_in
+from fourfold.values import canonical, explain, json_in, unfenced
 
 
 class OutputType:
@@ -25,7 +25,7 @@ class OutputType:
 
     def parse(self, text: str) -> Any:
         """Read the answer, which may be fenced or follow some prose, or raise `ValueError`."""
-        bare = text.strip().removeprefix("```json").strip("`\n ")
+        bare = unfenced(text)
         problem = None
         # Of several JSON values only the last counts: an earlier one is a draft or an example.
         candidates = [bare, *[to_json(value).decode() for value in list(json_in(text))[-1:]]]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError, FourfoldError
-from fourfold.lifecycle import Resource, settle
+from fourfold.lifecycle import Resource, awaited, settle
 from fourfold.runtime.lease import is_held
 from fourfold.service.declared import Declared, Definition, Environment
 from fourfold.service.declared.agent_tool import INNER_RUN
@@ -142,7 +141,7 @@ class Hub(Resource):
 
     async def deps(self, owner: str) -> Any:
         made = self._deps(owner) if self._deps and not self._fleet else None
-        return await made if inspect.isawaitable(made) else made
+        return await awaited(made)
 
     async def start(
         self,

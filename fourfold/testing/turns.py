@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from fourfold.history import ToolCall
+from fourfold.lifecycle import awaited
 
 _WORD = re.compile(r"\s*\S+\s*|\s+")
 
@@ -33,7 +33,7 @@ class Script:
         turn = turns[min(self._used, len(turns)) - 1]
         if callable(turn):
             turn = turn(request)
-        return await turn if inspect.isawaitable(turn) else turn
+        return await awaited(turn)
 
 
 def text_and_calls(turn: object) -> tuple[str, list[ToolCall]]:

@@ -15,6 +15,7 @@ from anyio.lowlevel import RunVar
 from typing_extensions import TypeVar
 
 from fourfold.errors import ConfigurationError
+from fourfold.lifecycle import awaited
 
 Deps = TypeVar("Deps", default=Any)
 MAX_THREADS = 64
@@ -121,7 +122,7 @@ class Callback:
         if self._is_async:
             return await self.fn(*positional, **keywords)
         value = await _in_thread(ctx, partial(self.fn, *positional, **keywords))
-        return await value if inspect.isawaitable(value) else value
+        return await awaited(value)
 
     async def with_value(self, ctx: ToolContext, value: Any) -> Any:
         """Call it with one value, whatever its parameter is named."""
