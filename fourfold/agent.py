@@ -18,6 +18,7 @@ from fourfold.lifecycle import settle
 from fourfold.messages import Event, RunEnded, RunStarted
 from fourfold.models import Model, resolve_model
 from fourfold.result import Output, Result
+from fourfold.runtime.admission import Purpose
 from fourfold.runtime.budget import Limits
 from fourfold.runtime.bus import Actor
 from fourfold.runtime.conduct import delegate
@@ -57,6 +58,8 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     """Scopes the ids, so that one user's cannot reach another's runs."""
     parameters: Mapping[str, Any] | None
     """Named JSON values for a flow's templates."""
+    revive: bool
+    """When resuming: False leaves a cancelled run as it is."""
 
 
 class Agent(Generic[Output, Deps]):
@@ -156,7 +159,7 @@ class Agent(Generic[Output, Deps]):
             await settle([driver.task for driver in drivers])
 
     async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
-        return await attend(self._launcher(task, options)[1]())
+        return await self._finish(task, options)
 
     def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Stream[Output]:
         """A run with its events, for `async with`. With None for a task it resumes `run_id`."""
@@ -164,10 +167,20 @@ class Agent(Generic[Output, Deps]):
         return Stream(run_id, lambda feed: launch(feed=feed))
 
     async def resume(
-        self, run_id: str, *, deps: Deps | None = None, owner: str | None = None
+        self,
+        run_id: str,
+        *,
+        deps: Deps | None = None,
+        owner: str | None = None,
+        revive: bool = True,
     ) -> Result[Output]:
-        """Go on from the journal. No finished model or tool call is made again."""
-        return await attend(Driver(self._host, self._host.key(run_id, owner), deps=deps))
+        """Go on from the journal. No finished model or tool call is made again. A cancelled run
+        goes on too, unless `revive` is False."""
+        options: Any = {"run_id": run_id, "deps": deps, "owner": owner, "revive": revive}
+        return await self._finish(None, options)
+
+    async def _finish(self, task: Task | None, options: RunOptions[Deps]) -> Result[Output]:
+        return await attend(self._launcher(task, options)[1]())
 
     async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
         """Begin a run that outlives its caller, and return its id. With None for a task it
@@ -208,12 +221,7 @@ class Agent(Generic[Output, Deps]):
 
     async def cancel(self, run_id: str, *, owner: str | None = None) -> Result[Output]:
         """End a running or waiting run, whichever process has it."""
-        key = self._host.key(run_id, owner)
-        async with self.store:
-            await self.store.request_cancel(key)
-            if driver := self._host.holding.get(key):
-                driver.interrupt()
-            return await attend(Driver(self._host, key, purpose="close"))
+        return await attend(Driver(self._host, self._host.key(run_id, owner), "cancel"))
 
     async def approve(self, run_id: str, approval_id: str, *, owner: str | None = None) -> None:
         await self._decide(run_id, owner, approval_id, "approval", Decision(True))
@@ -273,12 +281,13 @@ class Agent(Generic[Output, Deps]):
     def _launcher(
         self, task: Task | None, options: RunOptions[Deps]
     ) -> tuple[str, Callable[..., Driver]]:
-        key, start = self._request(task, options)
-        return key.run_id, partial(Driver, self._host, key, start, deps=options.get("deps"))
+        key, purpose, start = self._request(task, options)
+        launch = partial(Driver, self._host, key, purpose, start, deps=options.get("deps"))
+        return key.run_id, launch
 
     def _request(
         self, task: Task | None, options: RunOptions[Deps]
-    ) -> tuple[RunKey, RunStarted | None]:
+    ) -> tuple[RunKey, Purpose, RunStarted | None]:
         if unknown := options.keys() - RunOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         run_id = options.get("run_id")
@@ -286,7 +295,9 @@ class Agent(Generic[Output, Deps]):
             raise ConfigurationError("give a task, or the run_id of a run to resume")
         run_id = os.urandom(12).hex() if run_id is None else run_id
         key = self._host.key(run_id, options.get("owner"))
-        return key, None if task is None else self._start(task, options)
+        if task is None:
+            return key, "revive" if options.get("revive", True) else "resume", None
+        return key, "start", self._start(task, options)
 
     def _start(self, task: Task, options: RunOptions[Deps]) -> RunStarted:
         parts = task if isinstance(task, list | tuple) else [task]

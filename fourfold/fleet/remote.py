@@ -16,7 +16,6 @@ from fourfold.messages import Event, RunStarted
 from fourfold.result import Output, Result
 from fourfold.runtime import admission
 from fourfold.runtime.host import POLL_SECONDS
-from fourfold.runtime.journal import EventLog
 from fourfold.runtime.store import Decision, Release, RunKey
 from fourfold.telemetry.spans import traceparent
 from fourfold.tools.callback import Deps
@@ -64,13 +63,15 @@ class FleetAgent(Agent[Output, Deps]):
     async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
         if options.get("deps") is not None:
             raise ConfigurationError("deps cannot travel; give the worker a factory for them")
-        key, start = self._request(task, options)
+        key, purpose, start = self._request(task, options)
         async with self:
-            if await self._enqueue(key, start):
+            if await self._enqueue(key, purpose, start):
                 await self._fleet.wake(key)
         return key.run_id
 
-    async def _enqueue(self, key: RunKey, start: RunStarted | None) -> bool:
+    async def _enqueue(
+        self, key: RunKey, purpose: admission.Purpose, start: RunStarted | None
+    ) -> bool:
         """Leave the run in the store as running, with no holder. False if it does not go on."""
         store = self.store
         if start:
@@ -84,11 +85,11 @@ class FleetAgent(Agent[Output, Deps]):
                     raise
                 return True
         while True:
-            record, events = await self._host.record(key), EventLog(await store.read(key))
+            record, _, events = await self._host.look(key)
             admission.same_start(key, events, start)
             if record.state == "running":
                 return True
-            if not admission.goes_on(record, events[-1], resumed=start is None):
+            if not await admission.goes_on(store, record, events, purpose):
                 return False
             if await admission.claim(store, record, holder=""):
                 with suppress(LeaseLostError):  # A worker that a decision woke has it already.
@@ -111,7 +112,7 @@ class FleetAgent(Agent[Output, Deps]):
             raise error
         return result
 
-    async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
+    async def _finish(self, task: Task | None, options: RunOptions[Deps]) -> Result[Output]:
         """Unlike a local run, it goes on if its caller is cancelled."""
         self._waiting += 1
         try:
@@ -119,13 +120,6 @@ class FleetAgent(Agent[Output, Deps]):
                 return await (await self.submit(task, **options)).result()
         finally:
             self._waiting -= 1
-
-    async def resume(
-        self, run_id: str, *, deps: Deps | None = None, owner: str | None = None
-    ) -> Result[Output]:
-        options: Any = {"run_id": run_id, "owner": owner, "deps": deps}
-        async with self:
-            return await (await self.submit(None, **options)).result()
 
     def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Any:
         """The numbered events, without text deltas. Leaving early cancels the run."""

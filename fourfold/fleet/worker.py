@@ -116,7 +116,7 @@ class Worker:
             is_outage = isinstance(error, ModelError) and error.retryable
             return isinstance(error, StoreError) or (is_outage and attempt < OUTAGE_ATTEMPTS)
 
-        driver = Driver(agent._host, key, deps=deps, purpose="scheduled", retried=retried)
+        driver = Driver(agent._host, key, "deliver", deps=deps, retried=retried)
         self._drivers.add(driver)
         try:
             await asyncio.shield(driver.task)

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from typing import Literal
 
 from fourfold.errors import ConflictError, StoreError
 from fourfold.messages import Event, Meta, RunEnded, RunStarted
 from fourfold.result import pending_approvals
 from fourfold.runtime.journal import read_events
-from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord, Store
+from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord, State, Store
 from fourfold.values import shorten
+
+Purpose = Literal["start", "revive", "resume", "deliver", "cancel", "abandon"]
+"""Why a run is taken. A worker delivers it, and a later turn abandons one that nobody holds."""
+_TAKES: dict[Purpose, tuple[State, ...]] = {
+    "start": ("running", "error"),
+    "revive": (*UNFINISHED, "error", "cancelled"),
+    "resume": (*UNFINISHED, "error"),
+    "deliver": ("running",),
+    "cancel": (*UNFINISHED, "error"),
+    "abandon": ("running",),
+}
 
 
 async def create(store: Store, key: RunKey, start: RunStarted, holder: str) -> RunStarted | None:
@@ -35,13 +47,17 @@ def same_start(key: RunKey, events: Sequence[Event], start: RunStarted | None) -
     return stored
 
 
-def goes_on(record: RunRecord, last: Event, *, resumed: bool) -> bool:
-    """Whether resuming the run, or starting it again, does more than return its result."""
-    if resumed:
-        return record.state in (*UNFINISHED, "error", "cancelled")
+async def goes_on(
+    store: Store, record: RunRecord, events: Sequence[Event], purpose: Purpose
+) -> bool:
+    """Whether there is more to do than to return the run's result."""
+    if record.state in _TAKES[purpose]:
+        return True
+    if purpose == "deliver" and record.state == "waiting":
+        return any([await store.decision(record.key, a.id) for a in pending_approvals(events)])
     # A retried request wants the answer that its first try was cut off from.
-    was_cut_off = isinstance(last, RunEnded) and last.reason == "caller_left"
-    return was_cut_off or record.state in ("running", "error")
+    last = events[-1]
+    return purpose == "start" and isinstance(last, RunEnded) and last.reason == "caller_left"
 
 
 async def claim(store: Store, record: RunRecord, holder: str) -> bool:

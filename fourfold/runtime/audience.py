@@ -84,6 +84,10 @@ class Voice(Silence):
     def said(self) -> str:
         return "".join(self._pieces)
 
+    @property
+    def unsettled(self) -> list[Event]:
+        return [TextDelta(text=self.said, meta=self._meta)] if self._pieces else []
+
     def text(self, piece: str) -> None:
         self._pieces.append(piece)
         if self._audience.feeds or self._audience.bus.mailboxes:

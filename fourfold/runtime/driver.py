@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from typing import Any, Literal
 
 from fourfold.errors import ConflictError, FourfoldError, ReplayError, StoreError
-from fourfold.messages import RunEnded, RunEntered, RunStarted
+from fourfold.messages import Event, RunEnded, RunEntered, RunStarted
 from fourfold.models.base import Usage
 from fourfold.result import Result
 from fourfold.runtime import admission, lease
@@ -22,13 +22,11 @@ from fourfold.runtime.execution import Execution
 from fourfold.runtime.halts import Abandoned
 from fourfold.runtime.host import POLL_SECONDS, Host
 from fourfold.runtime.journal import EventLog, Journal
-from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord
+from fourfold.runtime.store import Release, RunKey, RunRecord
 from fourfold.telemetry.metrics import Metrics
 from fourfold.telemetry.spans import Tracing, traceparent
 
 Interruption = Literal["cancelled", "caller_left", "suspended"]
-Purpose = Literal["work", "close", "scheduled"]
-"""The second replays a run only to end it. The third is a worker's delivery."""
 _WHY = {
     "cancelled": "The run was cancelled.",
     "caller_left": "The caller left before the run ended.",
@@ -41,11 +39,11 @@ class Driver:
         self,
         host: Host,
         key: RunKey,
+        purpose: admission.Purpose,
         start: RunStarted | None = None,
         *,
         deps: Any = None,
         feed: Feed | None = None,
-        purpose: Purpose = "work",
         retried: Callable[[Exception], bool] | None = None,
     ) -> None:
         """With a `start` it begins the run, or joins it. Without one it resumes it.
@@ -64,6 +62,8 @@ class Driver:
         self._deps = deps
         self._feed = feed
         self._purpose = purpose
+        self._closing = purpose in ("cancel", "abandon")
+        """It replays the run only to end it."""
         self._retried = retried
         self._execution: Execution | None = None
         self._interruption: Interruption | None = None
@@ -72,6 +72,11 @@ class Driver:
         self.task: asyncio.Task[Result[Any]] = asyncio.create_task(self._drive())
         self.task.add_done_callback(self._done)
         host.drivers.add(self)
+
+    @property
+    def unsettled(self) -> list[Event]:
+        """The text of the reply that is arriving, for a listener who comes late."""
+        return self._execution.voice.unsettled if self._execution else []
 
     def interrupt(self, why: Interruption = "cancelled") -> None:
         if self._interruption is None:
@@ -109,7 +114,7 @@ class Driver:
         host, holder = self._host, lease.new_holder()
         try:
             self._allow_interruption()
-            async with host.store if self._purpose == "close" else host:
+            async with host.store if self._closing else host:
                 try:
                     acquired = await self._acquire(holder)
                     if isinstance(acquired, Result):
@@ -153,21 +158,18 @@ class Driver:
                 return journal, start
         while True:
             self._allow_interruption()
-            record = await host.record(key)
-            events = EventLog(await store.read(key))
+            record, held, events = await host.look(key)
             stored = admission.same_start(key, events, self._start)
-            if (await host.record(key)).epoch != record.epoch:
-                continue  # It changed hands while its journal was being read.
-            if lease.is_held(record):
+            if held:
                 self.admitted.set()
-                await self._join()
+                await self._join(record)
                 continue
-            if not await self._goes_on(record, events):
+            if not await admission.goes_on(store, record, events, self._purpose):
                 if isinstance(end := events[-1], RunEnded):
                     self._catch_up(events)
                     return host.result(events, end)
                 raise StoreError(f"the journal of run {key.run_id!r} has lost its end")
-            if self._purpose != "close" and stored.strategy != host.kit.strategy_name:
+            if not self._closing and stored.strategy != host.kit.strategy_name:
                 raise ReplayError(
                     f"run {key.run_id!r} began with the strategy {stored.strategy!r}, "
                     f"not {host.kit.strategy_name!r}"
@@ -177,19 +179,13 @@ class Driver:
                 events.extend(await store.read(key, len(events)))
                 return self._hold(record.epoch + 1, events), stored
 
-    async def _goes_on(self, record: RunRecord, events: EventLog) -> bool:
-        if self._purpose == "close":
-            return record.state in (*UNFINISHED, "error")
-        if self._purpose == "work":
-            return admission.goes_on(record, events[-1], resumed=self._start is None)
-        # A scheduler may deliver twice, and must revive nothing that has ended meanwhile.
-        return record.state == "running" or (
-            record.state == "waiting" and await self._host.has_decision(self.key, events)
-        )
-
-    async def _join(self) -> None:
+    async def _join(self, record: RunRecord) -> None:
+        if self._purpose == "cancel":  # Of each holder, since a release clears the request.
+            await self._host.store.request_cancel(self.key)
+            if holder := self._host.holding.get(self.key):
+                holder.interrupt()
         if self._feed is None:
-            await self._host.released(self.key)
+            await self._host.released(record)
             return
         async for event in self._host.follow(self.key, self._fed):
             self._feed.put(event)
@@ -205,7 +201,7 @@ class Driver:
         if self._feed:
             self._catch_up(events)
             audience.feeds.append(self._feed)
-        cancel = (lambda: None) if self._purpose == "close" else self.interrupt
+        cancel = (lambda: None) if self._closing else self.interrupt
         self.journal = Journal(host.store, self.key, epoch, events, audience, cancel)
         host.holding[self.key], self.was_held = self, True
         self.admitted.set()
@@ -216,11 +212,11 @@ class Driver:
         host = self._host
         while ahead := await admission.turn_ahead(host.store, self.key, conversation):
             if lease.is_held(ahead):
-                await host.released(ahead.key)
+                await host.released(ahead)
             elif (start := await admission.beginning(host.store, ahead.key)) and start.scheduled:
                 await asyncio.sleep(POLL_SECONDS)  # A worker will come for it.
             else:
-                await asyncio.wait([closing := Driver(host, ahead.key, purpose="close").task])
+                await asyncio.wait([closing := Driver(host, ahead.key, "abandon").task])
                 if isinstance(closing.exception(), StoreError):
                     closing.result()
 
@@ -228,7 +224,7 @@ class Driver:
         host, kit = self._host, self._host.kit
         began = time.perf_counter()
         tracing = Tracing.start(host.telemetry, self.key.run_id)
-        closing = self._purpose == "close"
+        closing = self._closing
         run = Execution(journal, host.limits, host.guard, tracing, "abandon" if closing else "live")
         await run.rebuild()
         ctx: Context = Context(run, self._deps, start.conversation, start.parameters)

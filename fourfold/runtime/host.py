@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
 from fourfold.lifecycle import Resource
 from fourfold.messages import Approval, Event, RunEnded
-from fourfold.result import Result, pending_approvals
+from fourfold.result import Result
 from fourfold.runtime.audience import Feed
 from fourfold.runtime.budget import Limits
 from fourfold.runtime.guard import Guard
-from fourfold.runtime.journal import Journal, read_events
+from fourfold.runtime.journal import EventLog, read_events
 from fourfold.runtime.kit import Kit
 from fourfold.runtime.lease import is_held
 from fourfold.runtime.store import UNFINISHED, Decision, RunKey, RunRecord, Store
@@ -74,6 +74,17 @@ class Host(Resource):
             return record
         raise UnknownRunError(f"agent {key.agent!r} has no run {key.run_id!r} for this owner")
 
+    async def look(self, key: RunKey, after: int = 0) -> tuple[RunRecord, bool, EventLog]:
+        """A run's record, whether it is held, and its events. If nobody holds it, these are all
+        the events that it had in the record's state."""
+        record = await self.record(key)
+        while True:
+            held = is_held(record)  # First, because a holder writes the end and then lets go.
+            events = EventLog(await self.store.read(key, after))
+            if held or (now := await self.record(key)).epoch == record.epoch:
+                return record, held, events
+            record = now
+
     def result(self, events: Sequence[Event], end: RunEnded) -> Result[Any]:
         result = Result.of(events, end)
         if end.status == "completed" and self.kit.output:
@@ -90,11 +101,8 @@ class Host(Resource):
         agent is, the live ones come too."""
         pauses = _pauses()
         while True:
-            record = await self.record(key)
-            driver = self.holding.get(key)
-            journal: Journal | None = driver.journal if driver else None
-            if journal:
-                feed = Feed(journal.events[after : journal.stored])
+            if (driver := self.holding.get(key)) and (journal := driver.journal):
+                feed = Feed([*journal.events[after : journal.stored], *driver.unsettled])
                 journal.audience.feeds.append(feed)
                 try:
                     while event := await feed.get():
@@ -104,25 +112,24 @@ class Host(Resource):
                 finally:
                     journal.audience.feeds.remove(feed)
                 continue
-            for event in await read_events(self.store, key, after):
-                after, pauses = event.seq, _pauses()
-                yield event
-            if not is_held(record):
+            _, held, events = await self.look(key, after)
+            for index in range(len(events)):
+                after, pauses = after + 1, _pauses()
+                yield events.peek(index)
+                if after % 500 == 0:
+                    await asyncio.sleep(0)
+            if not held:
                 return
             await asyncio.sleep(next(pauses))
 
-    async def released(self, key: RunKey) -> None:
-        """Wait until nobody is working on a run."""
-        pauses = _pauses()
-        while (record := await self.store.get(key)) and is_held(record):
+    async def released(self, held: RunRecord) -> None:
+        """Wait until the record's holder has let the run go."""
+        key, pauses = held.key, _pauses()
+        while (now := await self.store.get(key)) and now.epoch == held.epoch and is_held(now):
             if driver := self.holding.get(key):
                 await asyncio.wait([driver.task])
             else:
                 await asyncio.sleep(next(pauses))
-
-    async def has_decision(self, key: RunKey, events: Sequence[Event]) -> bool:
-        """Whether a person has answered anything that the run waits for."""
-        return any([await self.store.decision(key, a.id) for a in pending_approvals(events)])
 
     async def decide(self, key: RunKey, approval_id: str, kind: str, decision: Decision) -> None:
         record = await self.record(key)

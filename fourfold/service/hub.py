@@ -239,10 +239,8 @@ class Hub(Resource):
                 await self._fleet.wake(record.key)
                 self._woken[record.key] = time.monotonic()
                 return
-            deps = await self.deps(owner)
-            if await self.store.get(record.key) == record:  # A resume would undo a cancel.
-                self.admit()
-                await served.agent.start(None, run_id=run_id, owner=owner, deps=deps)
+            if await self.store.get(record.key) == record:  # Else another replica has been there.
+                await self.start(served, None, owner, run_id, revive=False)
         except Exception as error:
             if not (isinstance(error, HttpError) and error.status == 404):  # Another program's.
                 log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)

@@ -208,9 +208,7 @@ class _Api:
         run_id = record.key.run_id
         with served.refusing(user):
             await decide(owner=user.name)
-            # A decision that is sent again must not revive a run that was cancelled since.
-            if record.state != "cancelled":
-                await self._hub.start(served, None, user.name, run_id)
+            await self._hub.start(served, None, user.name, run_id, revive=False)
             return await self._answer(served, run_id, record.conversation, mode, user)
 
     async def _answer(
