@@ -126,10 +126,12 @@ class Store(Resource, ABC):
         conversation: str | None = None,
         run_id: str | None = None,
         states: Collection[State] = (),
+        except_prefix: str = "",
         limit: int | None = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
-        """The runs that match every filter given, newest first."""
+        """The runs that match every filter given, newest first. Those whose id begins with
+        `except_prefix` are left out."""
 
     @abstractmethod
     async def conversations(

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.lifecycle import Resource, awaited, settle
+from fourfold.models.base import NoModel
 from fourfold.runtime.lease import is_held
 from fourfold.service.declared import Declared, Definition, Environment
 from fourfold.service.declared.agent_tool import INNER_RUN
@@ -36,8 +37,12 @@ class Served:
     agent: Agent[Any, Any]
     declared: Declared | None = None
     registration: Registration | None = None
+    is_gone: bool = False
+    """It stands in for a deleted agent, whose runs can still be read and cancelled."""
 
     def is_concealed_from(self, user: User) -> bool:
+        if self.is_gone:  # It may have been hidden.
+            return user.role != "superadmin"
         return bool(self.registration and self.registration.is_concealed_from(user))
 
     def require_consent_from(self, user: User) -> None:
@@ -213,7 +218,13 @@ class Hub(Resource):
         """One of the user's own runs, by its id alone."""
         if (record := await self.record(run_id, user)) is None:
             raise HttpError(404, "There is no such run.")
-        return await self.served(record.key.agent), record
+        try:
+            return await self.served(record.key.agent), record
+        except HttpError as error:
+            if error.status != 404:
+                raise
+        stand_in: Agent[Any, Any] = Agent(NoModel(), name=record.key.agent, store=self.store)
+        return Served(self._placed(stand_in), is_gone=True), record
 
     async def _sweep(self, swept: asyncio.Event) -> None:
         """Resume orphans: at start-up, and then whenever a replica's leases may have run out."""

@@ -129,10 +129,10 @@ class _Api:
             agent=None if agent is None else checked_id("agent", agent),
             conversation=None if conversation is None else checked_id("conversation", conversation),
             states=[status] if status else (),
+            except_prefix=INNER_RUN,
             limit=limit,
             offset=offset,
         )
-        records = [record for record in records if not record.key.run_id.startswith(INNER_RUN)]
         listed = shapes.ListedRun.of
         return shapes.Runs(
             runs=[listed(r, task=r.task, created=r.created, updated=r.updated) for r in records]
@@ -173,7 +173,7 @@ class _Api:
         self, run_id: str, approval_id: str, user: Caller, body: shapes.Approve | None = None
     ) -> Response:
         """Let the call be made. The run goes on."""
-        served, record = await self._hub.run(run_id, user)
+        served, record = await self._waiting(run_id, user)
         served.require_consent_from(user)
         decide = partial(served.agent.approve, run_id, approval_id)
         return await self._go_on(served, record, decide, (body or shapes.Approve()).mode, user)
@@ -183,7 +183,7 @@ class _Api:
     ) -> Response:
         """Refuse the call. The run goes on without it."""
         body = body or shapes.Deny()
-        served, record = await self._hub.run(run_id, user)
+        served, record = await self._waiting(run_id, user)
         decide = partial(served.agent.deny, run_id, approval_id, reason=body.reason)
         return await self._go_on(served, record, decide, body.mode, user)
 
@@ -191,11 +191,17 @@ class _Api:
         self, run_id: str, approval_id: str, user: Caller, body: shapes.Settle
     ) -> Response:
         """Say whether an interrupted write was applied. The run goes on."""
-        served, record = await self._hub.run(run_id, user)
+        served, record = await self._waiting(run_id, user)
         if not body.happened:
             served.require_consent_from(user)
         decide = partial(served.agent.settle, run_id, approval_id, happened=body.happened)
         return await self._go_on(served, record, decide, body.mode, user)
+
+    async def _waiting(self, run_id: str, user: User) -> tuple[Served, RunRecord]:
+        served, record = await self._hub.run(run_id, user)
+        if served.is_gone:
+            raise HttpError(409, "This run's agent is gone, so the run can only be cancelled.")
+        return served, record
 
     async def _go_on(
         self,

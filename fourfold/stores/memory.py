@@ -141,6 +141,7 @@ class MemoryStore(Store):
         conversation: str | None = None,
         run_id: str | None = None,
         states: Collection[State] = (),
+        except_prefix: str = "",
         limit: int | None = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
@@ -154,6 +155,7 @@ class MemoryStore(Store):
             if (not states or record.state in states)
             and conversation in (None, record.conversation)
             and run_id in (None, record.key.run_id)
+            and not (except_prefix and record.key.run_id.startswith(except_prefix))
         )
         return list(islice(found, offset, None if limit is None else offset + limit))
 

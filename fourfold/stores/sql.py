@@ -207,6 +207,7 @@ class SqlStore(Store):
         conversation: str | None = None,
         run_id: str | None = None,
         states: Collection[State] = (),
+        except_prefix: str = "",
         limit: int | None = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
@@ -226,7 +227,7 @@ class SqlStore(Store):
         equal = {"agent": agent, "owner": owner, "conversation": conversation, "run_id": run_id}
         # SQLite takes a partial index only for a query that repeats its condition.
         where = "state <> 'running' AND state <> 'completed'" if index == "owner_state" else "TRUE"
-        return await self._list(index, where, equal, states, limit, offset)
+        return await self._list(index, where, equal, limit, offset, states, except_prefix)
 
     async def conversations(
         self,
@@ -243,16 +244,17 @@ class SqlStore(Store):
             " AND agent = run.agent AND owner = run.owner ORDER BY id DESC LIMIT 1)"
         )
         equal = {"agent": agent, "owner": owner}
-        return await self._list("owner" if owner else "turn", is_latest, equal, (), limit, offset)
+        return await self._list("owner" if owner else "turn", is_latest, equal, limit, offset)
 
     async def _list(
         self,
         index: str | None,
         where: str,
         equal: dict[str, str | None],
-        states: Collection[State],
         limit: int | None,
         offset: int,
+        states: Collection[State] = (),
+        except_prefix: str = "",
     ) -> list[RunRecord]:
         check_page(limit, offset)
         arguments: list[object] = [_MAX_ROWS if limit is None else limit, offset]
@@ -265,6 +267,8 @@ class SqlStore(Store):
             where += "" if value is None else f" AND {column} = {bound(value)}"
         if states:
             where += f" AND state IN ({', '.join(map(bound, states))})"
+        if except_prefix:
+            where += f" AND substr(run_id, 1, {len(except_prefix)}) <> {bound(except_prefix)}"
         using = self._dialect.using.format(index) if index else ""
         sql = (
             f"SELECT {_RECORD} FROM fourfold_runs AS run{using}"

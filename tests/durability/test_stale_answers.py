@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from scenarios import after
 
-from fourfold import Agent, ConflictError, RunEnded, tool
+from fourfold import Agent, ConflictError, RunEnded, TextDelta, tool
 from fourfold.stores import SQLiteStore
 from fourfold.testing import ScriptedModel, call
 
@@ -68,6 +68,26 @@ async def test_a_follower_gets_the_end_that_was_written_while_it_read(desk):
     events = [event async for event in follower.events("r")]
     assert isinstance(events[-1], RunEnded)
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
+
+
+async def test_a_listener_who_comes_late_gets_the_reply_from_its_first_word():
+    begun, heard = asyncio.Event(), asyncio.Event()
+
+    class Slow(ScriptedModel):
+        async def complete(self, request):
+            request.listener.text("Well, ")
+            begun.set()
+            await heard.wait()
+            return await super().complete(request)
+
+    said = []
+    async with Agent(Slow("yes.")) as agent:
+        run_id = await agent.start("Ready?")
+        await begun.wait()
+        async for event in agent.events(run_id):
+            heard.set()
+            said += [event.text] if isinstance(event, TextDelta) else []
+    assert "".join(said).startswith("Well, yes.")
 
 
 async def test_a_queued_turn_does_not_close_one_that_has_just_begun_to_wait(desk):

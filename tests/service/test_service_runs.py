@@ -84,6 +84,31 @@ async def test_a_decision_lets_the_run_go_on(verb, mode, tmp_path):
     assert refunds == (["A1"] if verb == "approve" else [])
 
 
+async def test_the_runs_of_an_agent_that_is_gone_can_be_read_and_cancelled(tmp_path):
+    refunds, store = [], f"sqlite:///{tmp_path}/db"
+    async with service(agents=[desk(refunds)], store=store) as s:
+        body = {"task": "Refund", "run_id": "r", "conversation": "c"}
+        [approval] = (await s.ana.post(RUNS, json=body)).json()["approvals"]
+    async with service(store=store) as s:
+        replies = [await s.ana.get(f"/v1/runs/r{part}") for part in ("", "/events", "/report")]
+        assert [reply.status_code for reply in replies] == [200] * 3
+        assert replies[0].json()["status"] == "waiting"
+        assert not any("A1" in reply.text for reply in replies)  # It may have been hidden.
+        refused = await s.ana.post(f"/v1/runs/r/approvals/{approval['id']}/approve")
+        assert (refused.status_code, "agent is gone" in refused.text) == (409, True)
+        assert (await s.ana.post("/v1/runs/r/cancel")).json()["status"] == "cancelled"
+    assert refunds == []
+
+
+async def test_runs_that_no_client_may_see_leave_no_gap_in_a_page():
+    async with service(agents=[Agent(ScriptedModel(lambda _: "Done."))]) as s:
+        for run_id in ("first", "second", "fourfold:inner:1", "fourfold:inner:2"):
+            await s.hub.fixed["agent"].agent.run("Go", run_id=run_id, owner="ana")
+        pages = [await s.ana.get("/v1/runs", params={"limit": 1, "offset": n}) for n in range(3)]
+    ids = [[run["run_id"] for run in page.json()["runs"]] for page in pages]
+    assert ids == [["second"], ["first"], []]
+
+
 async def test_a_write_that_shutdown_cut_off_is_settled_after_a_restart(tmp_path):
     began, calls = asyncio.Event(), []
 
