@@ -315,5 +315,7 @@ async def test_tls_and_an_api_key(temporal, store, tmp_path, monkeypatch):
 def test_a_short_chaos_run(temporal, store):
     env = {name: value for name, value in os.environ.items() if "TEST_POSTGRES" not in name}
     command = [ROOT / ".ci/with-postgres", sys.executable, ROOT / "tests/cluster.py", "12"]
-    totals = ast.literal_eval(subprocess.check_output(command, env=env, text=True))
+    # Temporal's client prints its warnings among our output.
+    lines = subprocess.check_output(command, env=env, text=True).splitlines()
+    totals = ast.literal_eval(next(line for line in lines if line.startswith("{")))
     assert totals["runs"] >= 12 and totals["runs that changed hands"]

@@ -59,9 +59,10 @@ async def test_case_14_leaving_early_closes_the_upstream(dialect, caplog):
     async with ScriptedServer(Streamed("word " * 1000, gap=0.05)) as server:
         before = asyncio.all_tasks()
         result = await leave_at(TextDelta, Agent(getattr(server, dialect)()).stream("go"))
-        await asyncio.wait_for(server.hung_up.wait(), 10)
-        await asyncio.sleep(0.01)
-        assert asyncio.all_tasks() == before
+        async with asyncio.timeout(30):
+            await server.hung_up.wait()
+            while asyncio.all_tasks() != before:  # noqa: ASYNC110 - the server's own take a moment
+                await asyncio.sleep(0.01)
     assert (result.status, result.output.strip()) == ("cancelled", "word")
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
