@@ -26,6 +26,7 @@ _MARKS = {
 }
 _DECLARATION = re.compile(rb"""<(?:meta[^<>]*charset|\?xml[^<>]*encoding)\s*=[\s"']*([\w.:-]+)""")
 _MAX_DEPTH = 1000
+_MAX_BASE_CHARS = 300
 _UNSEEN = {"script", "style", "template", "svg", "iframe"}
 _PARAGRAPHS = {"title", "p", "pre", "blockquote", "table", "ul", "ol", "dl", "hr", "figure"}
 _LINES = {"div", "br", "tr", "dt", "dd", "caption", "figcaption", "summary", "option", "address"}
@@ -37,15 +38,22 @@ _LAYOUT = {
     **{f"h{level}": (2, "#" * level + " ") for level in range(1, 7)},
     "li": (1, "- "),
 }
+# Without these, 10<sup>6</sup> would read as 106, and a comment in code as a heading.
+_AROUND = {
+    "sup": ("^", ""),
+    "pre": ("````\n", "\n````"),
+    **dict.fromkeys(("del", "s", "strike"), ("[struck out: ", "]")),
+}
 
 
 def decode(content: bytes, charset: str | None = None, errors: str = "strict") -> str:
     """Text by its byte order mark, or else by `charset`, or else as UTF-8."""
     marked = _MARKS.get(content[:3]) or _MARKS.get(content[:2])
+    label = (marked or charset or "utf-8").lower().removeprefix("x-")  # Into Python's spelling.
     try:
-        name = codecs.lookup(marked or charset or "utf-8").name
+        name = codecs.lookup(label.replace("windows-", "cp").replace("cp31j", "cp932")).name
         # Python's own codecs are no charsets, and punycode takes quadratic time.
-        if name in ("punycode", "idna", "unicode-escape", "raw-unicode-escape"):
+        if name in ("punycode", "idna", "undefined", "unicode-escape", "raw-unicode-escape"):
             raise LookupError(name)
         return content.decode(_SUPERSETS.get(name, name), errors)
     except LookupError:
@@ -80,7 +88,8 @@ class _Writer:
     """Takes the parser's events, in which every start has its end."""
 
     def __init__(self, base_url: str | None) -> None:
-        self.base_url = base_url
+        self.base = _base(base_url or "")
+        self.shows_links = bool(base_url)
         self.parts: list[str] = []
         self.hrefs: list[str] = []  # One for each open element.
         self.unseen = self.preformatted = 0  # How deep within such elements we are.
@@ -94,20 +103,33 @@ class _Writer:
             self.unseen += 1
             return
         breaks, mark = _LAYOUT.get(tag, (0, ""))
-        self.breaks, self.mark = max(self.breaks, breaks), mark or self.mark
+        if tag not in ("p", "div") or self.parts[-1:] != ["|"]:  # A cell's text stays in its row.
+            self.breaks, self.mark = max(self.breaks, breaks), mark or self.mark
         self.preformatted += tag == "pre"
-        if tag in ("td", "th") and not self.breaks:
+        if tag in ("td", "th"):
             self.data(" | ")
+            for span in ("colspan", "rowspan"):
+                if attributes.get(span, "1") != "1":
+                    self.data(f"({span} {attributes[span]}) ")
         elif tag == "img":
             self.data(f" {attributes.get('alt', '')} ")
+        elif tag == "base":
+            self.base = _base(_joined(self.base, self.hrefs[-1]))
+        elif tag in _AROUND:
+            self.data(_AROUND[tag][0])
 
     def end(self, tag: str) -> None:
         href = self.hrefs.pop()
         if self.unseen:
             self.unseen -= 1
             return
-        if tag == "a" and self.base_url:
-            self.data(_link(self.base_url, href))
+        if tag == "a" and self.shows_links and href and not href.startswith("#"):
+            if (url := _joined(self.base, href)).startswith(("http://", "https://")):
+                self.data(f" <{url}>")
+        elif tag in ("td", "th") and self.parts[-1] != _AROUND["pre"][1]:
+            self.breaks = 0  # The row goes on, unless a fence needs its own line.
+        elif tag in _AROUND:
+            self.data(_AROUND[tag][1])
         breaks, mark = _LAYOUT.get(tag, (0, ""))
         self.breaks, self.mark = max(self.breaks, breaks), "" if mark else self.mark
         self.preformatted -= tag == "pre"
@@ -126,12 +148,14 @@ class _Writer:
         return "".join(self.parts).strip()
 
 
-def _link(base_url: str, href: str) -> str:
+def _base(url: str) -> str:
+    """Many short links on a long base would fill the memory, so then only whole ones are shown."""
+    url = url.partition("?")[0]
+    return url if len(url) <= _MAX_BASE_CHARS else ""
+
+
+def _joined(base: str, href: str) -> str:
     try:
-        url = urljoin(base_url, href.strip())
+        return urljoin(base, href.strip())
     except ValueError:
         return ""
-    if len(url) > len(href) + 300:  # Many short links on a long base would fill the memory.
-        return ""
-    leaves_page = href and not href.startswith("#")
-    return f" <{url}>" if leaves_page and url.startswith(("http://", "https://")) else ""

@@ -43,6 +43,8 @@ def new_session(connector: aiohttp.TCPConnector | None = None) -> aiohttp.Client
         trust_env=False,
         timeout=aiohttp.ClientTimeout(),  # `exchange` has the clock.
         headers={"User-Agent": "fourfold"},
+        max_field_size=65_536,  # A site's security policy can be longer than the default 8 KB.
+        max_line_size=65_536,
     )
 
 

@@ -98,7 +98,8 @@ async def _download(
 
 def _page_text(response: aiohttp.ClientResponse, body: bytes) -> str:
     is_html = response.content_type in _HTML
-    charset = response.charset or (declared_charset(body) if is_html else None)
+    is_markup = response.content_type.endswith(("html", "xml"))
+    charset = response.charset or (declared_charset(body) if is_markup else None)
     text = decode(body, charset, errors="replace")
     if "\0" in text:
         raise ToolError("The page is binary data, not text.")

@@ -47,6 +47,17 @@ async def test_an_agent_reads_a_page_in_the_charset_of_its_header(serve):
     assert seen.text == f"URL: {site.url}\n\n# 녹차\n\nMore <{site.url}/more>"
 
 
+async def test_a_feed_is_read_in_the_charset_that_it_declares(serve):
+    feed = '<?xml version="1.0" encoding="euc-kr"?><title>녹차</title>'
+    site = await serve(body=feed.encode("cp949"), content_type="application/rss+xml")
+    assert (await fetch(site.url)).endswith(feed)
+
+
+async def test_a_long_header_is_no_error(serve):
+    site = await serve(text="tea", headers={"Content-Security-Policy": "a" * 20_000})
+    assert (await fetch(site.url)).endswith("tea")
+
+
 @pytest.mark.parametrize(
     "host", ["127.0.0.1", "127.1", "2130706433", "0x7f.0.0.1", "0177.0.0.1", "[::ffff:127.0.0.1]"]
 )
