@@ -55,6 +55,21 @@ async def test_each_format_is_found_with_its_place(index, folder):
     assert (best.id, best.fields) == ("7", {"id": 7, "title": "Figs", "tags": ["x"]})
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.html", "<h1>A</h1><pre># comment</pre><h2>B</h2><p>text", "A > B\n\ntext"),
+        ("a.html", "<table><td><pre>1</pre><td><pre># x</pre></table><h1>B</h1>b", "B\n\nb"),
+        ("a.md", "# A\n- ```sh\n  ls\n  ```\n# B\ntext", "B\n\ntext"),
+        ("a.jsonl", '{"title": "A", "text": "", "body": "text"}', "A\n\ntext"),
+        ("a.jsonl", '{"text": null, "content": ["a"]}', 'text: null\ncontent: ["a"]'),
+    ],
+)
+async def test_text_is_indexed_under_its_own_title(index, tmp_path, name, content, expected):
+    await index.update(write(tmp_path / "d", {name: content}))
+    assert expected in await texts(index)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 async def test_windows_files_read_the_same(index, tmp_path, encoding):
     await index.update(write(tmp_path / "d", {"a.md": "# 제목\r\ncafé\r\n茶".encode(encoding)}))

@@ -139,17 +139,15 @@ def _record(line: str, location: str, document: Document) -> None:
         raise ValueError("is not a JSON object")
     if nesting(record) > MAX_NESTING:
         raise ValueError(f"is nested more than {MAX_NESTING} levels deep")
-    name = next((name for name in _TEXT_FIELDS if isinstance(record.get(name), str)), None)
-    if name:
-        text, title = record.pop(name), record.get("title")
-    elif record.get("text", "") is None:
-        text, title = "", record.get("title")
+    title = record["title"] if isinstance(record.get("title"), str) else ""
+    filled = [name for name in _TEXT_FIELDS if str(record.get(name) or "").strip()]
+    if name := next((name for name in filled if isinstance(record[name], str)), None):
+        text = record.pop(name)
+    elif filled or record.keys().isdisjoint(_TEXT_FIELDS):
+        text, title = "\n".join(f"{key}: {_shown(value)}" for key, value in record.items()), ""
     else:
-        text, title = "\n".join(f"{key}: {_shown(value)}" for key, value in record.items()), None
-    title = title if isinstance(title, str) else ""
-    passages = [titled(title, passage) for _, passage in split(text)] or [
-        p for _, p in split(title)
-    ]
+        text, title = title, ""
+    passages = [titled(title, passage) for _, passage in split(text)]
     if not passages:
         raise ValueError("has no text")
     key = record.get("id", record.get("_id"))

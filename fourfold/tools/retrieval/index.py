@@ -6,6 +6,7 @@ import asyncio
 import json
 import os
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,7 @@ from pydantic import Field
 
 from fourfold.errors import ConfigurationError, require
 from fourfold.lifecycle import Resource
-from fourfold.tools.retrieval.embedders import Embedder, resolve_embedder
+from fourfold.tools.retrieval.embedders import DEFAULT_MODEL, Embedder, resolve_embedder
 from fourfold.tools.retrieval.keywords import has_cjk
 from fourfold.tools.retrieval.results import IndexReport, Passage
 from fourfold.tools.tool import Tool, tool
@@ -45,29 +46,24 @@ class Index(Resource):
         database = require("fourfold.tools.retrieval.database", extra="rag")
         self._database: Database = database.Database(self.path)
         self._named = None if embedder is None else resolve_embedder(embedder)
-        self._recorded: Embedder | None = None
+        self._resolve = lru_cache(1)(resolve_embedder)  # So that its model stays loaded.
 
     async def open(self) -> None:
         settings = await asyncio.to_thread(self._database.settings)
-        self._embedder = self._named or self._local_embedder(settings.get("embedder"))
+        recorded = settings.get("embedder", f"local:{DEFAULT_MODEL}")
+        # The file may be anybody's, so it never decides that text or a key goes to a server.
+        if not self._named and not recorded.startswith("local:"):
+            raise ConfigurationError(
+                f"{self.path} was built with {recorded}, which is used only when you name it: "
+                "pass it as the embedder"
+            )
+        self._embedder = self._named or self._resolve(recorded)
         self._database.require_embedder(settings, self._embedder.name)
         self._updating = asyncio.Lock()
         await self._embedder.__aenter__()
 
     async def close(self) -> None:
         await self._embedder.__aexit__()
-
-    def _local_embedder(self, recorded: str | None) -> Embedder:
-        # The file may be anybody's, so it never decides that text or a key goes to a server.
-        if recorded and not recorded.startswith("local:"):
-            raise ConfigurationError(
-                f"{self.path} was built with {recorded}, which is used only when you name it: "
-                "pass it as the embedder"
-            )
-        embedder = resolve_embedder(recorded)
-        if self._recorded is None or self._recorded.name != embedder.name:
-            self._recorded = embedder  # Otherwise keep the one whose model is loaded.
-        return self._recorded
 
     async def update(
         self,

@@ -15,7 +15,9 @@ _BOUNDARIES = [
     for pattern in (r"\n\s*\n", r"[.!?|]\n", r"[.!?]\s|[\u3002\uff01\uff1f]", r"\n", r"\s")
 ]
 _VISIBLE = re.compile(r"\S")
-_FENCE_OR_HEADING = re.compile(r"^(?: {0,3}(`{3,}|~{3,})|(#{1,6})[ \t])(.*)", re.MULTILINE)
+_FENCE_OR_HEADING = re.compile(  # A fence may open on the line of a list's marker.
+    r"^(?:(?: {0,3}| ?[-*+] |\d[.)] )(`{3,}|~{3,})|(#{1,6})[ \t])(.*)", re.MULTILINE
+)
 
 
 def split(text: str, start: int = 0, end: int | None = None) -> Iterator[tuple[int, str]]:
