@@ -97,8 +97,14 @@ class _Suite:
             tree = ast.parse(self.source, "tests")
         except (SyntaxError, ValueError) as error:
             raise ConfigurationError(f"tests is not valid Python: {error}") from error
-        _require_known_modules(tree)
-        used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        used, own = set(), set()
+        for part in ast.walk(tree):
+            _require_sound(part)
+            match part:
+                case ast.Name(name, ast.Load()):
+                    used.add(name)
+                case ast.Name(name) | ast.FunctionDef(name) | ast.alias(name):
+                    own.add(name)
         self.calls: list[str] = []
         self.called: set[ast.AST] = set()
         for node in tree.body:
@@ -114,7 +120,7 @@ class _Suite:
                 if not is_helper and node.name != entry_point:
                     self._call(node, f"{node.name}()", given=0)
         self._require_live_assertions(tree, used)
-        self.builtins = sorted(used & vars(builtins).keys() - {entry_point, "__name__"})
+        self.builtins = sorted(used & vars(builtins).keys() - {*own, entry_point, "__name__"})
         self.defined = [n.name for n in tree.body if isinstance(n, _Function | ast.ClassDef)]
 
     def _call(self, function: _Function, call: str, *, given: int) -> None:
@@ -133,6 +139,8 @@ class _Suite:
         for node in ast.walk(tree):
             if not isinstance(node, _Function) or node in self.called or node.name in used:
                 continue
+            if node.name.lower().startswith("setup"):
+                raise ConfigurationError(f"nothing calls {node.name}, since there are no fixtures")
             if _asserts(node) and not node.name.startswith("__"):
                 raise ConfigurationError(
                     f"nothing calls {node.name} in tests: call it, name it test_..., or, for "
@@ -165,15 +173,19 @@ def _asserts(tree: ast.AST) -> bool:
     return any(isinstance(node, ast.Assert | ast.Raise) for node in ast.walk(tree))
 
 
-def _require_known_modules(tree: ast.Module) -> None:
-    for node in ast.walk(tree):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for name in [node.module or "."] if isinstance(node, ast.ImportFrom) else names:
-            if name.partition(".")[0] not in ("__future__", *MODULES.split(", ")):
-                raise ConfigurationError(
-                    f"tests imports {name}, which the sandbox does not have. Use plain asserts; "
-                    "the answer's names need no import."
-                )
+def _require_sound(node: ast.AST) -> None:
+    """Refuse what would pass or fail whatever the answer is."""
+    if isinstance(node, ast.Assert) and isinstance(node.test, ast.Tuple):
+        raise ConfigurationError(f"tests, line {node.lineno} asserts a tuple, which is always true")
+    if isinstance(node, ast.Delete | ast.Yield | ast.YieldFrom):
+        raise ConfigurationError(f"tests, line {node.lineno} has del or yield, which cannot run")
+    names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+    for name in [node.module or "."] if isinstance(node, ast.ImportFrom) else names:
+        if name.partition(".")[0] not in ("__future__", *MODULES.split(", ")):
+            raise ConfigurationError(
+                f"tests imports {name}, which the sandbox does not have. Use plain asserts; "
+                "the answer's names need no import."
+            )
 
 
 def _identities(session: Session, names: list[str]) -> dict[str, object]:

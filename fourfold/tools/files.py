@@ -135,7 +135,8 @@ class _Files:
         if not self.folder.is_folder(path):
             yield _shown(path), self.folder.read(path)
             return
-        globs = (glob, glob.replace("**/", ""), f"*/{glob}")
+        globs = (glob.removeprefix("./"), glob.removeprefix("./").replace("**/", ""), f"*/{glob}")
+        is_unmatched = glob != "*"
         pending = [(PurePosixPath(self.folder.locate(path)), True)]
         while pending:
             _require_time(deadline)
@@ -148,9 +149,12 @@ class _Files:
                         elif stat.S_ISDIR(status.st_mode) and _is_searched(name):
                             pending.append((place / name, True))
                 elif any(fnmatchcase(str(place), each) for each in globs):
+                    is_unmatched = False
                     yield _shown(str(place)), self.folder.read(str(place))
             except ToolError as error:
                 skipped.append(str(error))
+        if is_unmatched and not skipped:
+            raise ToolError("No file matches the glob. It is one pattern, without braces.")
 
     def write_file(self, path: str, content: str) -> str:
         """Create a text file, with its folders, or replace all that is in one.

@@ -77,7 +77,7 @@ class Folder:
         """Where a path leads, relative to the root and free of symlinks."""
         if "\0" in path or len(path) > MAX_PATH_CHARS:
             raise ToolError(f"A path has at most {MAX_PATH_CHARS:,} characters, and no NUL.")
-        real = Path(os.path.realpath(self.root / path))
+        real = Path(os.path.realpath(self.root / os.path.expanduser(path)))
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path} is outside the root folder. Give a path relative to it.")
         return real.relative_to(self.root)

@@ -151,3 +151,18 @@ def test_patterns_cannot_hang(root, files):
     for pattern in ("(a?){20000}b", "(?:[ab]{0,200}){200}c", "(", r"(a)\1"):
         with pytest.raises(ToolError, match="pattern"):
             files.search_files(pattern)
+
+
+def test_a_glob_that_selects_nothing_is_not_a_search_without_matches(root, files):
+    files.write_file("src/a.py", "hit")
+    assert files.search_files("hit", glob="./src/*.py") == "src/a.py:1: hit"
+    assert files.search_files("miss", glob="*.py") == "No matches."
+    with pytest.raises(ToolError, match="No file matches the glob"):
+        files.search_files("hit", glob="*.{py,js}")
+
+
+def test_a_tilde_is_the_home_folder_and_never_a_new_one(root, files, monkeypatch):
+    monkeypatch.setenv("HOME", str(root.parent))
+    with pytest.raises(ToolError, match="outside the root"):
+        files.write_file("~/notes.txt", "x")
+    assert not list(root.iterdir())

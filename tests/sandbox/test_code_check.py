@@ -24,6 +24,8 @@ TESTS = "def test_a():\n    assert abs(f(1) - 2) < 1\ndef test_b():\n    assert 
         "async def test_a():\n    assert f(1) == 2",
         "class TestF:\n    def test_a(self):\n        assert f(1) == 2",
         "if __name__ == '__main__':\n    assert f(1) == 2",
+        "for max in [1]:\n    sum = f(max)\n    assert sum == 2",
+        "from math import pow\nassert f(1) == pow(2, 1)",
     ],
 )
 def test_each_form_of_tests_runs(tests):
@@ -61,11 +63,14 @@ def test_code_is_found(answer):
         "def f(x):\n    raise SystemExit",
         "def f(x):\n    global test_b\n    test_b = lambda: None\n    return 2",
         "def f(x): return 3\nabs = lambda x: 0",
-        "def f(x):\n    while True: pass",
     ],
 )
 def test_a_wrong_answer_cannot_dodge_the_tests(ending):
-    assert passes_tests(TESTS, seconds=0.3)(WRONG + ending)[0] is False
+    assert passes_tests(TESTS)(WRONG + ending)[0] is False
+
+
+def test_an_endless_answer_fails():
+    assert passes_tests(TESTS, seconds=0.3)("def f(x):\n    while True: pass")[0] is False
 
 
 def test_the_reason_can_be_acted_on():
@@ -91,6 +96,12 @@ def test_the_reason_can_be_acted_on():
         ("def test_a(tmp_path): assert f(1)", "fixtures"),
         ("def test_a(): assert f(1)\ndef test_a(): assert f(2)", "twice"),
         ("import pytest\nassert f(1)", "pytest"),
+        ("assert (f(1) == 2, 'why')", "line 1 asserts a tuple"),
+        ("x = [1]\ndel x[0]\nassert f(1)", "line 2 has del or yield"),
+        (
+            "class TestF:\n def setup_method(s): s.n = 1\n def test(s): assert f(s.n)",
+            "setup_method",
+        ),
     ],
 )
 def test_tests_that_would_not_run_are_refused(tests, cause):

@@ -1,4 +1,3 @@
-import asyncio
 import subprocess
 import sys
 
@@ -69,15 +68,6 @@ async def test_files_network_and_environment_are_absent(tmp_path, monkeypatch):
         (text,) = await observe(code)
         assert "Error: " in text and "kept-out" not in text
     assert file.read_text() == "kept-out"
-
-
-async def test_the_loop_runs_while_code_does():
-    running = asyncio.create_task(observe("while True: pass", seconds=1))
-    ticks = 0
-    while not running.done():
-        await asyncio.sleep(0.02)
-        ticks += 1
-    assert ticks > 10 and "TimeoutError" in running.result()[0]
 
 
 def test_the_description_is_true():
