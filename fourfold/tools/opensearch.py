@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import aiohttp
 from pydantic import Field
@@ -17,16 +16,13 @@ from fourfold.errors import ConfigurationError
 from fourfold.lifecycle import Resource
 from fourfold.tools.http import check_positive, exchange, new_session, read_body, server_url
 from fourfold.tools.opensearch_dsl import indices_looked_up
+from fourfold.tools.retrieval.embedders import Embedder, resolve_embedder
 from fourfold.tools.tool import Tool, ToolError, tool
-from fourfold.values import nesting, shorten
-
-if TYPE_CHECKING:
-    from fourfold.tools.retrieval.embedders import Embedder
+from fourfold.values import MAX_NESTING, nesting, shorten
 
 _PATTERN = re.compile(r'(?![._+-])[^\x00-\x20\\/?"<>|,#:\[]{1,255}')
 _MAX_RESPONSE_BYTES = 10_000_000
 _MAX_QUERY_CHARS = 1_000_000
-_MAX_NESTING = 50
 _MAX_PATH_BYTES = 3500  # The server takes a request line of 4,096.
 _MAX_SHOWN_CHARS = 100_000
 _MAX_SHOWN_HITS = 100
@@ -49,7 +45,7 @@ class OpenSearch(Resource):
         headers: Mapping[str, str] | None = None,
         ssl: SSLContext | None = None,
         indices: Iterable[str] = ("*",),
-        embedder: Embedder | None = None,
+        embedder: Embedder | str | None = None,
         timeout: float = 30,
     ) -> None:
         check_positive(timeout=timeout)
@@ -57,9 +53,9 @@ class OpenSearch(Resource):
         self._url = given.with_user(None)
         self._headers = {"Content-Type": "application/json", **(headers or {})}
         if auth := auth or ((given.user, given.password or "") if given.user else None):
-            user, password = auth
-            token = base64.b64encode(f"{user}:{password}".encode()).decode()
-            self._headers["Authorization"] = f"Basic {token}"
+            if isinstance(auth, str) or ":" in auth[0]:
+                raise ConfigurationError('auth is a pair, ("user", "password")')
+            self._headers["Authorization"] = aiohttp.encode_basic_auth(*auth)
         self._ssl = ssl
         self.indices = (indices,) if isinstance(indices, str) else tuple(indices)
         if not self.indices or not all(map(_PATTERN.fullmatch, self.indices)):
@@ -67,7 +63,7 @@ class OpenSearch(Resource):
                 "indices takes one or more names or patterns such as 'logs-*', without commas, "
                 f"exclusions or a leading dot, not {self.indices!r}"
             )
-        self.embedder = embedder
+        self.embedder = None if embedder is None else resolve_embedder(embedder)
         self.timeout = timeout
 
     async def open(self) -> None:
@@ -79,6 +75,8 @@ class OpenSearch(Resource):
     async def list_indices(self) -> list[str]:
         """The names of the open indices, aliases and data streams that may be read."""
         found = await self._request("GET", "_resolve", "index", ",".join(self.indices))
+        if not found.keys() >= {"indices", "aliases", "data_streams"}:
+            raise ToolError("The server's answer is not OpenSearch's. Check its URL.")
         names = {
             entry["name"]
             for entry in (*found["indices"], *found["data_streams"])
@@ -97,8 +95,8 @@ class OpenSearch(Resource):
 
     async def search(self, index: str, query: dict[str, Any]) -> dict[str, Any]:
         """The server's answer to a whole search body, such as `{"query": ..., "size": 3}`."""
-        if not isinstance(query, dict) or nesting(query) > _MAX_NESTING:
-            raise ToolError(f"The query must be a JSON object of at most {_MAX_NESTING} levels.")
+        if not isinstance(query, dict) or nesting(query) > MAX_NESTING:
+            raise ToolError(f"The query must be a JSON object of at most {MAX_NESTING} levels.")
         # The server stops working when we stop waiting.
         body = json.dumps({"timeout": f"{self.timeout * 1000:.0f}ms", **query})
         if len(body) > _MAX_QUERY_CHARS:

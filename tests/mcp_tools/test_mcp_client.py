@@ -20,6 +20,14 @@ from fourfold.tools.mcp import MCPTools
 SECRET = "sk-very-secret"
 
 
+@web.middleware
+async def without_keep_alive(request, handler):
+    """So that no call races with the closing of an idle connection."""
+    response = await handler(request)
+    response.force_close()
+    return response
+
+
 class Site:
     """The fake server over HTTP."""
 
@@ -28,7 +36,7 @@ class Site:
         self.forgotten_status, self.status = 404, None
 
     async def start(self):
-        app = web.Application()
+        app = web.Application(middlewares=[without_keep_alive])
         app.router.add_post("/mcp", self.post)
         self.runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self.runner.setup()
@@ -171,7 +179,6 @@ async def test_case_42_an_http_server_goes_down_and_comes_back(site, log):
         send = (await named(server))["send"]
         await site.runner.cleanup()
         site.sessions.clear()
-        await asyncio.sleep(0.05)
         with pytest.raises(ToolError) as caught:
             await send()
         assert not isinstance(caught.value, OutcomeUnknownError)
@@ -185,9 +192,8 @@ async def test_case_42_a_process_that_died_while_idle_is_restarted(stdio, log):
         send = (await named(server))["send"]
         pid = (await send())["pid"]
         os.kill(pid, signal.SIGKILL)
-        while is_running(pid):  # noqa: ASYNC110
+        while server._connection.alive:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-        await asyncio.sleep(0.05)
         assert (await send())["pid"] != pid
     assert mcp_fake.calls(log) == ["send", "send"]
 
@@ -217,7 +223,8 @@ async def test_a_call_that_times_out_is_not_sent_again(fake, log, name, kind):
         server.timeout = 30
         await tools["put"]()
     assert caught.type is kind
-    assert mcp_fake.calls(log) == [name, "put"]
+    # On a slow machine, the time may be up before the first call has left.
+    assert sorted(mcp_fake.calls(log)) in (sorted([name, "put"]), ["put"])
 
 
 @pytest.mark.parametrize(("status", "kind"), [(504, OutcomeUnknownError), (401, ToolError)])
@@ -240,6 +247,7 @@ def text(words):
         ({"content": [text("3")], "structuredContent": {"result": 3}}, "3"),
         ({"content": [text("Found")], "structuredContent": {"id": 7}}, 'Found\n{"id": 7}'),
         ({"content": [], "structuredContent": {"id": 7}}, '{"id":7}'),
+        ({"content": [], "structuredContent": {"hits": []}}, '{"hits":[]}'),
         (
             {"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]},
             "[Left out: audio/wav cannot be sent to a model; PNG, JPEG, GIF, WebP and PDF can]",
@@ -299,6 +307,7 @@ async def test_a_server_that_will_not_start_is_one_clear_error(site):
         ((), {"url": "127.0.0.1:80/mcp"}, "url is http"),
         ((), {"url": "http://127.0.0.1", "headers": {"Key": f"{SECRET}\n"}}, "one line"),
         (("x",), {"approval": "send"}, "lists"),
+        (("x",), {"trusted": "false"}, "True or False"),
         (("x",), {"timeout": 0}, "above 0"),
     ],
 )

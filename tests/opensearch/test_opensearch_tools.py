@@ -147,6 +147,21 @@ async def test_knn_has_the_documented_shape_and_credentials_go_in_the_header():
     assert (nested["size"], nested["_source"]) == (2, {"includes": ["a"]})
 
 
+async def test_another_kind_of_server_is_named_as_such():
+    async def reply(_):
+        return web.json_response({"ok": True})
+
+    async with RawTestServer(reply) as server:
+        with pytest.raises(ToolError, match="not OpenSearch's"):
+            await OpenSearch(f"http://127.0.0.1:{server.port}").list_indices()
+
+
+def test_an_embedder_may_be_named_and_auth_is_a_pair():
+    assert OpenSearch("http://cluster.test", embedder="openai:m").embedder.name == "openai:m"
+    with pytest.raises(ConfigurationError, match="auth is a pair"):
+        OpenSearch("http://cluster.test", auth="me:pw")
+
+
 @pytest.mark.parametrize("indices", [[], [".tasks"], ["a,b"], ["*", "-secret"], ["a/b"]])
 def test_bad_patterns_fail_at_once(indices):
     with pytest.raises(ConfigurationError, match="indices takes"):

@@ -16,9 +16,9 @@ def value_of(result: CallToolResult) -> Any:
     """Servers repeat structured content as text, so it is shown only where it adds something."""
     parts = [_part(block) for block in result.content]
     structured = result.structured_content
+    if structured is not None and not parts:
+        return structured
     if structured is not None and not _repeats(structured, parts):
-        if not parts:
-            return structured
         parts.append(json.dumps(structured, ensure_ascii=False))
     texts = [part for part in parts if isinstance(part, str)]
     return "\n".join(texts) if len(texts) == len(parts) else parts

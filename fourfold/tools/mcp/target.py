@@ -10,6 +10,7 @@ from pathlib import Path
 from yarl import URL
 
 from fourfold.errors import ConfigurationError
+from fourfold.tools.http import web_url
 
 SHORTEST_SECRET = 4
 """Hiding a value such as "1" would garble every message."""
@@ -42,9 +43,9 @@ class Target:
                     f"the header {name.partition(':')[0]!r} must be one line of ASCII, "
                     "with no space at either end"
                 )
-        if self.url and not _is_http(self.url):
+        if self.url and not web_url(self.url):
             raise ConfigurationError("an MCP server's url is http(s)://host[:port]/path")
-        if _is_http(self.command):
+        if web_url(self.command):
             raise ConfigurationError("give an MCP server's address as url, not as the command")
 
     @property
@@ -63,10 +64,3 @@ class Target:
             if len(secret) >= SHORTEST_SECRET:
                 text = text.replace(secret, "***")
         return text
-
-
-def _is_http(url: str) -> bool:
-    try:
-        return URL(url).scheme in ("http", "https") and bool(URL(url).host)
-    except ValueError:
-        return False

@@ -58,6 +58,8 @@ class MCPTools(Toolset):
             raise ConfigurationError('give the command as strings: MCPTools("npx", "-y", "...")')
         if any(isinstance(names, str) for names in (approval, include, exclude, secrets)):
             raise ConfigurationError("approval, include, exclude and secrets take lists of strings")
+        if not isinstance(trusted, bool):  # "false" from a variable would be true.
+            raise ConfigurationError(f"trusted is True or False, not {trusted!r}")
         if not start_timeout > 0 or not (timeout is None or timeout > 0):
             raise ConfigurationError("timeout and start_timeout are above 0 seconds")
         self._target = Target(
