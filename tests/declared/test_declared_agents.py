@@ -12,6 +12,7 @@ from fourfold.testing import ScriptedModel, call
 from tests.support import always, observations, said
 
 LLM = {"model_id": "m"}
+CHAIN = {f"k{n}": f"${{parameters.k{n + 1}}}" * 2 for n in range(12)} | {"text": "${parameters.k0}"}
 
 
 @tool(effect="read")
@@ -26,6 +27,11 @@ def find(query: dict) -> dict:
 
 def step(type, name=None, **parameters):
     return {"type": type, "name": name, "parameters": parameters}
+
+
+def filtering(pattern):
+    connector = {"mcp_connector_id": "c", "tool_filters": [pattern]}
+    return {"parameters": {"mcp_connectors": [connector]}}
 
 
 async def build(*steps, model=None, tools=(), store=None, finder=None, **body):
@@ -85,6 +91,50 @@ async def test_a_caller_fills_only_required_arguments_that_are_open():
         declared.request({})
 
 
+async def test_a_caller_fills_what_a_json_shaped_input_leaves_open():
+    declared = await build(step("echo", input='{"scope": "own"}'))
+    result = await run(declared, text="hi", scope="all", input='{"text": "forged"}')
+    assert json.loads(result.output) == {"text": "hi", "value": None, "scope": "own"}
+
+
+async def test_an_optional_argument_is_typed_like_a_required_one():
+    def note(text: str | None = None, tags: list[str] | None = None) -> list:
+        return [text, tags]
+
+    filled = step("note", text="{see ${parameters.n}}", tags="${parameters.tags}")
+    result = await run(await build(filled, tools=[note]), n=5, tags='["a"]')
+    assert json.loads(result.output) == ["{see 5}", ["a"]]
+
+
+async def test_a_missing_or_ill_typed_argument_is_named_before_any_tool_runs():
+    declared = await build(
+        step("calculator"), step("echo", value="${parameters.calculator.output}")
+    )
+    with pytest.raises(ConfigurationError, match="'text' has no value"):
+        declared.request({"expression": "1"})
+    with pytest.raises(ConfigurationError, match="tool 'find': query: Input should be an object"):
+        (await build(step("find"))).request({"query": "tea"})
+
+
+async def test_fields_and_placeholders_may_be_named_like_credentials():
+    query = {"term": {"secret": False}, "authorization": "Bearer ${parameters.t}"}
+    assert "Bearer T" in (await run(await build(step("find", query=query)), t="T")).output
+
+
+async def test_a_compacted_conversation_keeps_its_summary():
+    def reply(request):
+        return "word " * 400 if request.use_tools else "THE GIST"
+
+    model = ScriptedModel(reply, context_window=2000)
+    declared = await build(step("echo"), model=model, type="conversational", llm=LLM)
+    for n in range(12):
+        await run(declared, "c", question=f"<question {n}>")
+        shown = said(model.requests[-1])
+        assert shown.count(f"<question {n}>") == 1
+        assert "<question 0>" in shown or "THE GIST" in shown
+    assert "THE GIST" in shown
+
+
 async def test_a_model_cannot_override_a_fixed_setting():
     model = ScriptedModel(call("echo", text="x", scope="all"), call("echo", text="x"), "done")
     flagged = step("echo", scope="own") | {"include_output_in_agent_response": True}
@@ -120,6 +170,28 @@ async def test_history_and_outputs_come_from_the_run_alone():
         {"name": "sum", "result": "2"},
         {"name": "MLModelTool", "result": "a3"},
     ]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_chat_history_holds_no_steps_of_a_turn_without_an_answer(is_cancelled):
+    entered = asyncio.Event()
+
+    async def secret(question: str) -> None:
+        if question == "q1":
+            entered.set()
+            if is_cancelled:
+                await asyncio.Event().wait()
+            raise OSError("inner.example is down")
+
+    steps = step("secret"), step("echo", text="${parameters.chat_history}")
+    declared = await build(*steps, tools=[tool(secret, effect="read")], type="conversational_flow")
+    async with declared.agent as agent:
+        run_id = await agent.start("q1", conversation="c")
+        await entered.wait()
+        if is_cancelled:
+            await agent.cancel(run_id)
+        result = await run(declared, "c", question="q2")
+    assert json.loads(result.output)["text"] == "Human:q1\nAssistant:(no answer)"
 
 
 async def test_follow_ups_prompts_and_output_filters():
@@ -175,6 +247,13 @@ async def test_a_wrapped_tool_still_waits_for_approval():
         ([step("echo", output_filter="$..a")], {}, "output_filter"),
         ([step("echo"), step("echo")], {}, "two tools"),
         ([step("McpSseTool")], {}, "mcp_connectors"),
+        ([step("echo", value={"headers": [{"X-Api-Key": "k"}]})], {}, "X-Api-Key: credentials"),
+        ([step("echo", input='{"value": {"password": "p", "n": ${parameters.n}}}')], {}, "passw"),
+        ([step("find", query="{oops")], {}, "tool 'find': query: not valid JSON"),
+        ([step("echo", **CHAIN)], {}, "refer to one another"),
+        ([step("MLModelTool", model_id="m", response_field="${parameters.f}")], {}, "placeholder"),
+        ([step("echo")], filtering("a{99999999999}"), "too large"),
+        ([step("echo")], filtering("(" * 2000), "recursion"),
         ([], {"type": "conversational", "llm": LLM | {"parameters": {"top_p": 1}}}, "top_p"),
         ([], {"type": "conversational", "llm": LLM, "memory": {"type": "x"}}, "memory type"),
     ],
@@ -205,6 +284,22 @@ async def test_a_hidden_agent_leaves_only_its_answer(hidden, question):
     result = await run(outer, question=question)
     assert (result.output == "42") == (result.status == "completed") == (question == "6*7")
     assert ("SECRET" in repr([result, *result.events])) != hidden
+
+
+async def test_a_callers_input_does_not_replace_what_an_agent_is_asked():
+    model = ScriptedModel(said)
+    _, inner = await family(False, step("MLModelTool", model_id="m"), model=model)
+
+    async def finder(_):
+        return inner, False
+
+    outer = await build(step("AgentTool", agent_id="inner", input="fixed"), finder=finder)
+    assert (await run(outer, input="forged")).output.strip() == "fixed"
+
+
+async def test_an_agent_is_not_asked_a_question_that_nobody_put():
+    outer, _ = await family(False, step("echo", text="${parameters.question:-none}"))
+    assert json.loads((await run(outer, other="x")).output)["text"] == "none"
 
 
 @pytest.mark.parametrize("hidden", [False, True])

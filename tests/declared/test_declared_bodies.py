@@ -20,20 +20,6 @@ from tests.support import observations, said, unavailable
 
 QUESTION = "population of Seattle"
 FACT = "The population of Seattle is 3,519,000."
-REFUSED = {
-    "conversational__agent_converse_l150": "QueryPlanningTool, WebSearchTool",
-    "conversational__build_chatbot_l207": "PPLTool",
-    "conversational__register_agent_l371": "inline `model` block",
-    "conversational__register_agent_l418": "inline `model` block",
-    "conversational__scratchpad_tools_l96": "ReadFromScratchPadTool",
-    "flow__connector_tool_l81": "ConnectorTool",
-    "flow__create_anomaly_detector_l30": "CreateAnomalyDetectorTool",
-    "flow__data_distribution_tool_l33": "DataDistributionTool",
-    "flow__log_pattern_analysis_tool_l38": "LogPatternAnalysisTool",
-    "flow__neural_sparse_tool_l134": "NeuralSparseSearchTool",
-    "flow__search_monitors_tool_l24": "SearchMonitorsTool",
-    "plan_execute_and_reflect__register_agent_l492": "inline `model` block",
-}
 
 
 class Words(Embedder):
@@ -105,13 +91,6 @@ async def test_the_articles_agent_answers_from_an_index(shared_data, indexes):
     assert prompt.endswith(f"Human:{QUESTION}\n\nAssistant:")
 
 
-@pytest.mark.parametrize(("name", "cause"), REFUSED.items())
-async def test_the_rest_are_refused_by_name(body, name, cause):
-    with pytest.raises(ConfigurationError, match=cause) as refusal:
-        await Environment(Config()).build(Definition.parse(body(name)))
-    assert "YOUR_" not in str(refusal.value)
-
-
 @pytest.mark.parametrize(
     ("name", "turns"),
     [
@@ -133,8 +112,17 @@ async def test_a_number_may_be_written_as_text(body, indexes):
         await execute(rag, indexes)
 
 
-async def test_an_agent_without_tools(body):
-    assert QUESTION in await execute(body("conversational__context_management_l212"), {}, "ANSWER")
+async def test_a_prompt_that_would_drop_the_hits_is_refused(body, indexes):
+    rag = body("flow__rag_tool_l39")
+    rag["tools"][0]["parameters"]["prompt"] = "Answer ${parameters.question}"
+    with pytest.raises(ConfigurationError, match="output_field"):
+        await execute(rag, indexes, "ANSWER")
+
+
+async def test_context_management_is_accepted_with_a_warning(body):
+    managed = body("conversational__context_management_l212")
+    with pytest.warns(UserWarning, match="no effect here: context_management_name$"):
+        assert QUESTION in await execute(managed, {}, "ANSWER")
 
 
 @pytest.mark.parametrize(

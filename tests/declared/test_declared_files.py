@@ -71,7 +71,7 @@ async def test_the_examples_build(monkeypatch):
 def test_fourfold_run_takes_a_definition(tmp_path):
     text = (EXAMPLES / "calculator.yaml").read_text()
     (tmp_path / "a.yaml").write_text(text.replace("question}", "question} * ${parameters.n}"))
-    (tmp_path / "c.yaml").write_text("limits: {seconds: 60}")
+    (tmp_path / "c.yaml").write_text("limits: {steps: 5}")
 
     def run(*flags):
         command = [sys.executable, "-m", "fourfold", "run", "6", "--agent", "a.yaml", *flags]

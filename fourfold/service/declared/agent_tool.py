@@ -31,8 +31,8 @@ _CYCLE = "The agents call each other in a cycle."
 
 def agent_tool(spec: ToolDefinition, find: Find) -> Binding:
     agent_id = spec.settings.get("agent_id")
-    if not isinstance(agent_id, str) or not agent_id or "${" in agent_id:
-        raise ValueError("it needs an agent_id, which is text without placeholders")
+    if not isinstance(agent_id, str) or not agent_id:
+        raise ValueError("it needs an agent_id, which is text")
 
     async def ask(_ctx: Context, **arguments: Any) -> Any:
         above = _ctx.parameters.get(_CALLERS)
@@ -45,12 +45,15 @@ def agent_tool(spec: ToolDefinition, find: Find) -> Binding:
             found, is_hidden = await find(agent_id)
         except Exception as error:  # Its message may describe a hidden agent.
             raise ToolError(f"The agent {agent_id} does not exist, or cannot start.") from error
-        question = arguments.pop("input", _ctx.task)
-        parameters = from_caller(_ctx.parameters) | {"question": question} | arguments
-        parameters[_CALLERS] = callers
+        given = from_caller({"question": _ctx.task, **_ctx.parameters})
+        question = arguments.get("question", arguments.pop("input", given.get("question")))
+        if "input" in given:  # The other agent's tools would prefer it to the question.
+            given["input"] = question
+        given |= arguments
+        parameters = given | {"question": question, _CALLERS: callers}
         agent = found if isinstance(found, Agent) else found.agent
         call = _in_own_run if is_hidden else _in_this_run
-        return await call(_ctx, agent, as_text(parameters["question"]), parameters)
+        return await call(_ctx, agent, as_text(question or given), parameters)
 
     question = {"type": "string", "description": "The question, with all that it needs to know."}
     base = Tool(

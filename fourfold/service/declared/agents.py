@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -26,9 +27,14 @@ from fourfold.values import MAX_NESTING, Json, nesting
 if TYPE_CHECKING:
     from fourfold.service.declared.environment import Environment
 
-_HARMLESS = {
-    *("_llm_interface", "response_filter", "llm_response_filter", "no_escape_params", "verbose"),
-    *("disable_trace", "stop_when_no_tool_found", "executor_message_history_limit"),
+_NEEDLESS = {"_llm_interface", "response_filter", "llm_response_filter", "no_escape_params"}
+"""They describe a provider's wire format, which our models know."""
+_IGNORED = {"verbose", "disable_trace", "stop_when_no_tool_found", "executor_message_history_limit"}
+_PLANNERS = {"max_steps", "executor_max_iterations"}
+_UNREAD = {
+    "flow": {*_PLANNERS, "max_iteration", "message_history_limit"},
+    "conversational_flow": {*_PLANNERS, "max_iteration"},
+    "conversational": _PLANNERS,
 }
 
 
@@ -36,6 +42,8 @@ _HARMLESS = {
 class Declared:
     agent: Agent[Any, Any]
     definition: Definition
+    warning: str
+    """Names the settings that have no effect here, if there are any."""
     _conduct: Conduct
 
     @property
@@ -66,17 +74,16 @@ class Declared:
         seen = [] if concealed else [e for e in result.all(Observation) if not e.meta.agent]
         flagged = [spec.label for spec in definition.tools if spec.include_output_in_agent_response]
         if definition.is_flow:
-            is_lone = definition.type == "flow" and len(definition.tools) == 1
+            # From the run, since the definition may have been updated after it.
+            texts = {event.call.name: event.text for event in seen}
+            is_lone = definition.type == "flow" and len(texts) == 1
             if concealed or is_lone or result.status != "completed":
                 return [{"name": "response", "result": answer}]
-            texts = {event.call.name: event.text for event in seen}
+            filtered = [spec.label for spec in definition.tools if "output_filter" in spec.settings]
             return [
-                {
-                    "name": spec.label + ".output" * ("output_filter" in spec.settings),
-                    "result": texts.get(spec.label, ""),
-                }
-                for spec in definition.tools
-                if spec.label in flagged or spec is definition.tools[-1]
+                {"name": name + ".output" * (name in filtered), "result": text}
+                for name, text in texts.items()
+                if name in flagged or name == seen[-1].call.name
             ]
         if verbose and not concealed:
             steps = [
@@ -114,7 +121,8 @@ def declare(
     conduct = Conduct(definition)
     served = [spec for spec in definition.tools if spec.type in MCP_TYPES]
     bindings = [_bind(s, environment, find) for s in definition.tools if s.type not in MCP_TYPES]
-    _check_parameters(definition, bindings)
+    ignored = _ignored(definition, bindings)
+    _check_outputs(definition)
     tools: list[Tool | Toolset] = [conduct.offer(binding) for binding in bindings]
     if connectors := conduct.settings.mcp_connectors:
         servers = [(environment.server(c.mcp_connector_id), c.tool_filters) for c in connectors]
@@ -131,7 +139,10 @@ def declare(
         limits=Limits(**environment.config.limits.model_dump()),
         store=store,
     )
-    return Declared(agent, definition, conduct)
+    warning = f"These settings have no effect here: {', '.join(ignored)}" if ignored else ""
+    if warning:
+        warnings.warn(f"Agent {definition.name!r}: {warning}", stacklevel=1)
+    return Declared(agent, definition, warning, conduct)
 
 
 def _bind(spec: ToolDefinition, environment: Environment, find: Find) -> Binding:
@@ -145,18 +156,31 @@ def _bind(spec: ToolDefinition, environment: Environment, find: Find) -> Binding
         raise ConfigurationError(f"tool {spec.label!r}: {error}") from None
 
 
-def _check_parameters(definition: Definition, bindings: list[Binding]) -> None:
-    """Refuse a setting that nothing would read, and an output that will never be there."""
+def _ignored(definition: Definition, bindings: list[Binding]) -> list[str]:
+    """Those of OpenSearch's settings that nothing reads. Any other such setting is refused."""
     used = names_in([definition.settings, *[spec.settings for spec in definition.tools]])
-    known = {*Settings.model_fields, *_HARMLESS, *used}
+    known = {*Settings.model_fields, *_NEEDLESS, *_IGNORED}
     if definition.is_flow:
-        known = known - ({"system_prompt", "prompt"} - used)
-        known = known.union(["question"], *[binding.open_names for binding in bindings])
-    if unknown := sorted(definition.settings.keys() - known):
+        known -= {"system_prompt", "prompt"}
+        used = used.union(["question"], *[binding.open_names for binding in bindings])
+    if unknown := sorted(definition.settings.keys() - known - used):
         raise ConfigurationError(
             f"unsupported parameter {', '.join(unknown)}: it is no setting that is known here, "
             "and no placeholder uses it"
         )
+    unread = _IGNORED.union(_UNREAD.get(definition.type, ())) - used
+    given = {name: value for name, value in definition.settings.items() if name in unread}
+    applies = {name: as_text(value).lower() != "false" for name, value in given.items()} | {
+        "context_management_name": definition.context_management_name,
+        "llm": definition.is_flow and definition.llm,
+        "memory": definition.type == "flow" and definition.memory,
+        "attributes.strict": any(spec.attributes.get("strict") for spec in definition.tools),
+    }
+    return sorted(name for name, is_set in applies.items() if is_set)
+
+
+def _check_outputs(definition: Definition) -> None:
+    """Refuse an output that will never be there."""
     earlier: set[str] = set()
 
     def stand_in(placeholder: str) -> str:

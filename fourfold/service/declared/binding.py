@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fourfold.errors import ConfigurationError
@@ -19,7 +20,7 @@ from fourfold.service.declared.parameters import (
     lookup,
     names_in,
 )
-from fourfold.templates import as_text, as_value, fill, fill_json
+from fourfold.templates import as_text, as_value, fill
 from fourfold.tools import Tool, ToolError, Toolset
 from fourfold.values import Json
 
@@ -38,17 +39,19 @@ class Binding:
     def __post_init__(self) -> None:
         settings = self.spec.settings
         known = {"input", "description", "output_filter", *self.static, *names_in(settings)}
-        if unknown := settings.keys() - known - self._fixed.keys():
+        if unknown := settings.keys() - known - {*self._fixed}:
             takes = ", ".join(sorted({*self._properties, *self.static})) or "none"
             raise ValueError(f"unsupported parameter {min(unknown)!r}; it takes: {takes}")
         if unknown := self.spec.attributes.keys() - {"strict"}:
             raise ValueError(f"attributes.{min(unknown)} is not supported")
         if not _PATH.fullmatch(as_text(settings.get("output_filter", "$"))):
             raise ValueError("output_filter takes only a plain path, such as $.items[0].name")
-        if not self._takes_any and (unknown := self._input_keys() - self._properties.keys()):
+        if varying := [name for name in sorted(self.static) if names_in(settings.get(name))]:
+            raise ValueError(f"{varying[0]} takes no placeholder")
+        if (unknown := self._taken - self._properties.keys()) and not self._takes_any:
             raise ValueError(f"input has {min(unknown)!r}, which the tool does not take")
 
-    @property
+    @cached_property
     def _properties(self) -> Json:
         return dict(
             self.base.parameters.get("properties") or self.base.shown_parameters["properties"]
@@ -62,32 +65,26 @@ class Binding:
     def _takes_any(self) -> bool:
         return bool(self.base.parameters.get("additionalProperties"))
 
-    @property
-    def _fixed(self) -> Json:
-        properties, apart = self._properties, {"input", "output_filter", *self.static}
-        return {
-            name: value
-            for name, value in self.spec.settings.items()
-            if name not in apart
-            and (name in properties or (self._takes_any and name != "description"))
-        }
+    @cached_property
+    def _fixed(self) -> list[str]:
+        """The settings that are arguments."""
+        return [
+            name
+            for name in self.spec.settings
+            if name not in {"input", "output_filter", *self.static}
+            and (name in self._properties or (self._takes_any and name != "description"))
+        ]
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        """The arguments that the definition gives, whatever fills its placeholders."""
+        names = {name: name for name in names_in(self.spec.settings)}
+        return set(self._fixed_arguments(names, exact=False))
 
     @property
     def open_names(self) -> set[str]:
         """The parameters that a flow may take from its caller."""
-        if "input" in self.spec.settings:
-            return set()
-        return {"input", *self._required} - self._fixed.keys()
-
-    def _input_keys(self) -> set[str]:
-        """The arguments that `input` fixes, whatever fills its placeholders."""
-        template = self.spec.settings.get("input")
-        if is_json_shaped(template):
-            try:
-                template = fill_json(str(template), lambda name: name)
-            except ValueError as error:
-                raise ValueError(f"input is {error}") from None
-        return set() if template is None else set(self._spread(template, exact=False))
+        return {*self._required, *{"input"} - self.spec.settings.keys()} - self._taken
 
     def _spread(self, given: Any, *, exact: bool = True) -> Json:
         """An `input` as arguments: an object's own, or else the one argument that it can mean."""
@@ -107,25 +104,31 @@ class Binding:
             raise ValueError(f"input must be a JSON object with {', '.join(left)}")
         return dict.fromkeys(left)
 
-    def fixed_arguments(self, values: Mapping[str, Any]) -> Json:
+    def _fixed_arguments(self, values: Mapping[str, Any], *, exact: bool = True) -> Json:
         settings, arguments = self.spec.settings, {}
 
         def filled(name: str, *, is_text: bool) -> Any:
             find = lookup(values, {key: value for key, value in settings.items() if key != name})
-            return (fill if is_text else fill_setting)(settings[name], find)
+            try:
+                return (fill if is_text else fill_setting)(settings[name], find)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
 
         if "input" in settings:
             given = filled("input", is_text=False)
             is_object = isinstance(settings["input"], dict) or is_json_shaped(settings["input"])
-            arguments = self._spread(given if is_object else as_text(given))
+            arguments = self._spread(given if is_object else as_text(given), exact=exact)
         fixed = {name: filled(name, is_text=self._kind(name) == "string") for name in self._fixed}
         return self._typed(arguments | fixed)
 
     def _kind(self, name: str) -> Any:
+        """An argument's JSON type, if it has only one besides null."""
         schema = self._properties.get(name)
-        return schema.get("type") if isinstance(schema, dict) else None
+        choices = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
+        kinds = [isinstance(c, dict) and c.get("type") for c in choices if c != {"type": "null"}]
+        return kinds[0] if len(kinds) == 1 else None
 
-    def flow_arguments(self, values: Mapping[str, Any]) -> Json:
+    def flow_arguments(self, values: Mapping[str, Any], *, exact: bool = True) -> Json:
         names, given = self.open_names, {}
         if "input" in names and "input" in values:
             given = self._spread(as_text(values["input"]))
@@ -134,17 +137,21 @@ class Binding:
         }
         if "input" in names and "input" in self._required and "question" in values:
             given.setdefault("input", values["question"])
-        arguments = self._typed(given) | self.fixed_arguments(values)
+        arguments = self._typed(given) | self._fixed_arguments(values, exact=exact)
         if missing := [name for name in self._required if name not in arguments]:
             raise ValueError(f"the parameter {missing[0]!r} has no value")
         return arguments
 
     def check(self, values: Mapping[str, Any]) -> None:
-        """Raise if the caller left something out. What earlier tools will give is not known yet."""
-        if any(map(is_reserved, names_in(self.spec.settings))):
-            fill([self.spec.settings.get("input"), self._fixed], lookup(values, self.spec.settings))
-        else:
-            self.flow_arguments(values)
+        """Raise if the caller left something out or gave what the tool refuses. What earlier tools
+        will give is not known yet."""
+        is_known = not any(map(is_reserved, names_in(self.spec.settings)))
+        try:
+            arguments = self.flow_arguments(values, exact=is_known)
+            if is_known:
+                self.base.validate(arguments)
+        except ValueError as error:
+            raise ValueError(f"tool {self.spec.label!r}: {error}") from None
 
     def _typed(self, arguments: Json) -> Json:
         """OpenSearch's clients send every value as text, and a number may fill a text."""
@@ -163,7 +170,7 @@ class Binding:
 
     def for_model(self, values: Callable[[Context], Json]) -> Tool:
         """It shows, and accepts, only the arguments that are open."""
-        shown, taken = self.base.shown_parameters, {*self._fixed, *self.static, *self._input_keys()}
+        shown, taken = self.base.shown_parameters, self._taken | self.static
         properties = {k: v for k, v in shown["properties"].items() if k not in taken}
         required = [name for name in self._required if name in properties]
         is_asked = bool(_ASKED & names_in(self.spec.settings))
@@ -181,7 +188,7 @@ class Binding:
         def whole(ctx: Context, arguments: Json) -> Json:
             asked = dict.fromkeys(_ASKED, arguments["input"]) if is_asked else {}
             own = {k: v for k, v in arguments.items() if k in shown["properties"]}
-            return self._typed(own) | self.fixed_arguments(values(ctx) | asked)
+            return self._typed(own) | self._fixed_arguments(values(ctx) | asked)
 
         schema = {"properties": properties, "required": required, "additionalProperties": False}
         return self._wrapped(shown | schema, validate, whole)

@@ -79,9 +79,9 @@ class Conduct:
             for spec in self._definition.tools if self._flow else ():
                 if binding := self._bindings.get(spec.label):
                     binding.check(values)
-                values[f"{spec.label}.output"] = ""
+                values[f"{spec.label}.output"] = spec.label
         except ValueError as error:
-            raise ConfigurationError(f"{error}; give it in the request's parameters") from None
+            raise ConfigurationError(f"{error}; check the request's parameters") from None
 
     async def __call__(self, ctx: Context) -> str:
         parameters = {"question": ctx.task, **ctx.parameters}
@@ -137,9 +137,8 @@ class Conduct:
 
     def _values(self, ctx: Context) -> Json:
         parameters = {"question": ctx.task, **ctx.parameters}
-        values = self._merged(parameters)
-        earlier = exchanges(ctx, self._lowered(parameters).message_history_limit)
-        return values | {"chat_history": transcript(earlier) if self._flow else ""}
+        last = self._lowered(parameters).message_history_limit if self._flow else 0
+        return self._merged(parameters) | {"chat_history": transcript(exchanges(ctx, last))}
 
     def _arguments(self, label: str, ctx: Context, outputs: Mapping[str, Any]) -> Json:
         values = self._values(ctx) | {f"{name}.output": value for name, value in outputs.items()}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from fourfold.service.declared.parameters import fill_setting
 from fourfold.service.declared.reading import Count, Name, Section, read_file
-from fourfold.templates import PLACEHOLDER
+from fourfold.templates import LITERAL, PLACEHOLDER
 from fourfold.values import Json
 
 _SECRET = re.compile(
@@ -63,7 +65,6 @@ class Definition(Section):
     memory: Memory | None = None
     app_type: str = ""
     context_management_name: str = ""
-    """A long history is compacted whatever this says."""
 
     @property
     def is_flow(self) -> bool:
@@ -99,13 +100,24 @@ class Definition(Section):
         labels = [tool.label for tool in self.tools]
         if repeated := next((label for label in labels if labels.count(label) > 1), None):
             raise ValueError(f"two tools are named {repeated!r}; give each a name of its own")
-        sections = [self.parameters, self.llm.parameters if self.llm else {}]
-        sections += [part for t in self.tools for part in (t.parameters, t.config, t.attributes)]
-        for key, value in (pair for section in sections for pair in section.items()):
-            found = isinstance(value, str) and PLACEHOLDER.fullmatch(value)
-            if _SECRET.fullmatch(key) and not (found and not found[3]):
-                raise ValueError(f"{key}: credentials belong in the configuration, not inline")
+        _refuse_credentials(self.public())
         return self
+
+
+def _refuse_credentials(value: Any, key: str = "") -> None:
+    if _SECRET.fullmatch(key) and not isinstance(value, bool | None):
+        found = isinstance(value, str) and PLACEHOLDER.fullmatch(value.removeprefix("Bearer "))
+        if not found or found[3]:
+            raise ValueError(f"{key}: credentials belong in the configuration, not inline")
+    if isinstance(value, str):
+        with suppress(ValueError):  # JSON text has keys too.
+            value = fill_setting(value, lambda _: LITERAL)
+    if isinstance(value, dict):
+        for name, part in value.items():
+            _refuse_credentials(part, name)
+    elif isinstance(value, list):
+        for part in value:
+            _refuse_credentials(part)
 
 
 def load_definition(path: str | os.PathLike[str]) -> Definition:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import partial
+from itertools import count
 from typing import Any
 
-from fourfold.history import AssistantMessage, ChatMessage, UserMessage
+from fourfold.history import AssistantMessage, UserMessage
 from fourfold.runtime.context import Context
 from fourfold.templates import LITERAL, Lookup, fill, fill_json, placeholders
 from fourfold.values import Json
 
 _PREFIX = "parameters."
+_MAX_REFERENCES = 100
 _JSON_START = re.compile(r'\s*(\{|\[\s*["{\[$])')
+_REPORT = re.compile(r"^(Work so far:|\[interrupted\])$", re.MULTILINE)
+"""How the runtime ends a turn without an answer. It goes on to quote calls and their errors."""
+Exchanges = list[UserMessage | AssistantMessage]
 
 
 def is_reserved(name: str) -> bool:
@@ -38,34 +44,40 @@ def fill_setting(template: Any, find: Lookup) -> Any:
 
 def lookup(values: Mapping[str, Any], settings: Mapping[str, Any] | None = None) -> Lookup:
     """A tool's own `settings` come first. They may hold placeholders; `values` never do."""
+    references = count(1)
 
-    def find(placeholder: str) -> Any:
+    def find(within: tuple[str, ...], placeholder: str) -> Any:
         if not placeholder.startswith(_PREFIX):
             return LITERAL
         name = placeholder.removeprefix(_PREFIX)
-        if settings and name in settings:
-            # Without itself, since `index: ${parameters.index}` asks for the caller's.
-            others = {key: value for key, value in settings.items() if key != name}
-            return fill_setting(settings[name], lookup(values, others))
-        return values[name]
+        # Never itself, since `index: ${parameters.index}` asks for the caller's.
+        if not settings or name not in settings or name in within:
+            return values[name]
+        if next(references) > _MAX_REFERENCES:
+            raise ValueError(f"parameters may refer to one another {_MAX_REFERENCES} times at most")
+        return fill_setting(settings[name], partial(find, (*within, name)))
 
-    return find
-
-
-def exchanges(ctx: Context, last: int) -> list[ChatMessage]:
-    """The conversation's latest questions and answers, before the task."""
-    said: list[ChatMessage] = [
-        m.portable() if isinstance(m, AssistantMessage) else m
-        for m in ctx.history.messages[:-1]
-        if isinstance(m, UserMessage) or (isinstance(m, AssistantMessage) and not m.calls)
-    ]
-    starts = [index for index, message in enumerate(said) if isinstance(message, UserMessage)]
-    return said[starts[-last:][0] :] if starts and last else []
+    return partial(find, ())
 
 
-def transcript(messages: list[ChatMessage]) -> str:
+def exchanges(ctx: Context, last: int) -> Exchanges:
+    """The conversation's latest questions and answers. After compaction the task is not last."""
+    said: Exchanges = []
+    for message in reversed(ctx.history.messages):
+        if not last:
+            break
+        if isinstance(message, UserMessage) and message is not ctx.pinned[0]:
+            said.append(message)
+            last -= 1
+        elif isinstance(message, AssistantMessage) and not message.calls:
+            said.append(message.portable())
+    return said[::-1]
+
+
+def transcript(messages: Exchanges) -> str:
     return "\n".join(
-        f"{'Human' if isinstance(message, UserMessage) else 'Assistant'}:{message.text}"
+        f"Human:{message.text}"
+        if isinstance(message, UserMessage)
+        else f"Assistant:{'(no answer)' if _REPORT.search(message.text) else message.text}"
         for message in messages
-        if isinstance(message, UserMessage | AssistantMessage)
     )

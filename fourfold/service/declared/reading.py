@@ -70,7 +70,7 @@ class Section(Frozen):
         try:
             json.dumps(body, allow_nan=False, ensure_ascii=False).encode()
             return cls.model_validate(body)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:  # From `re` too.
             why = explain(error) if isinstance(error, ValidationError) else str(error)
             why = why.replace("Extra inputs are not permitted", "unknown or unsupported field")
             raise ConfigurationError(shorten(why.replace("Value error, ", ""), 2000)) from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Awaitable, Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,7 +15,7 @@ from fourfold.service.declared.binding import Binding
 from fourfold.service.declared.definition import ToolDefinition
 from fourfold.service.declared.parameters import names_in
 from fourfold.service.declared.reading import Count, Section
-from fourfold.templates import as_value
+from fourfold.templates import as_text, as_value
 from fourfold.tools import ToolError, tool
 from fourfold.values import Json, encodable
 
@@ -113,6 +112,8 @@ def _rag(spec: ToolDefinition, environment: Environment) -> Binding:
     generates = settings.enable_content_generation
     model = environment.model(settings.inference_model_id) if generates else None
     places = str(spec.settings.get("prompt")).count("${parameters.output_field")
+    if generates and "prompt" in spec.settings and not places:
+        raise ValueError("its prompt needs ${parameters.output_field}, where the hits go")
 
     async def answer(ctx: Context, index: str, input: str, prompt: str = "") -> str:
         """Answer a question from the documents that are nearest to it in meaning."""
@@ -189,11 +190,7 @@ def _hit(index: str, passage: Passage, wanted: list[str] | None) -> Json:
 
 def _lines(hits: Iterable[Json]) -> str:
     keys = ("_index", "_id", "_score", "_source")
-    return "".join(_line({key: hit.get(key) for key in keys}) for hit in hits)
-
-
-def _line(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n"
+    return "".join(f"{as_text({key: hit.get(key) for key in keys})}\n" for hit in hits)
 
 
 def _search_index(spec: ToolDefinition, environment: Environment) -> Binding:
@@ -213,7 +210,7 @@ def _search_index(spec: ToolDefinition, environment: Environment) -> Binding:
         if found.get("timed_out") or found["_shards"]["failed"]:
             raise ToolError("The search timed out, or some of its shards failed.")
         rest: Json = {key: found[key] for key in ("aggregations", "suggest") if key in found}
-        return _lines(found["hits"]["hits"]) + (_line(rest) if rest else "")
+        return _lines(found["hits"]["hits"]) + (f"{as_text(rest)}\n" if rest else "")
 
     return Binding(spec, tool(search, effect="read", resource=cluster), names)
 
