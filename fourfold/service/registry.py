@@ -32,6 +32,7 @@ class Registration(Frozen):
 class Registry:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._listed: dict[bytes, Registration] = {}
 
     async def add(self, body: Json, user: User) -> Registration:
         now, hidden = time.time(), user.role == "superadmin"
@@ -46,8 +47,12 @@ class Registry:
         return Registration.model_validate_json(stored) if stored else None
 
     async def all(self) -> list[Registration]:
-        found = map(Registration.model_validate_json, (await self._store.documents(_KIND)).values())
-        return sorted(found, key=lambda registration: registration.created)
+        """Only those that changed since the last listing are parsed."""
+        self._listed = {
+            stored: self._listed.get(stored) or Registration.model_validate_json(stored)
+            for stored in (await self._store.documents(_KIND)).values()
+        }
+        return sorted(self._listed.values(), key=lambda registration: registration.created)
 
     async def replace(self, old: Registration, body: Json | None) -> None:
         """None deletes it."""

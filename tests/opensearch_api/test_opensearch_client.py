@@ -12,6 +12,7 @@ from support import said
 
 from fourfold import Agent, tool
 from fourfold.errors import ModelError
+from fourfold.stores import RunKey, RunRecord
 from fourfold.testing import ScriptedModel, call
 
 SUMS = {"name": "Sums", "type": "flow", "tools": [{"type": "calculator"}]}
@@ -23,7 +24,8 @@ class Ml:
     """`plugins.ml`, called in a thread, since the server shares the test's loop."""
 
     def __init__(self, url, user="admin"):
-        self.client = OpenSearch(url, headers={"Authorization": f"Bearer {TOKENS[user]}"})
+        headers = {"Authorization": f"Bearer {TOKENS[user]}"}
+        self.client = OpenSearch(url, headers=headers, timeout=600)
 
     def __getattr__(self, name):
         return lambda **given: asyncio.to_thread(getattr(self.client.plugins.ml, name), **given)
@@ -51,7 +53,8 @@ def entries(answer):
 @asynccontextmanager
 async def served(llm=None, **options):
     async with service(models={"llm": llm or ScriptedModel()}, **options) as running:
-        yield SimpleNamespace(ml=Ml(running.url), bob=Ml(running.url, "bob"), http=running.admin)
+        ml, bob = Ml(running.url), Ml(running.url, "bob")
+        yield SimpleNamespace(ml=ml, bob=bob, http=running.admin, hub=running.hub)
 
 
 async def refusal(request):
@@ -116,6 +119,57 @@ async def test_a_conversation_is_continued_read_and_deleted():
         assert await s.ml.get_all_memories() == {"memories": []}
 
 
+async def test_a_page_of_a_long_conversation_loads_only_its_beginning(monkeypatch):
+    async with served() as s:
+        for n in range(400):
+            turn = RunRecord(RunKey("talker", "admin", f"r{n}"), "c", f"q{n}", n, n)
+            await s.hub.store.create(turn, b"")
+        loaded, runs = [], s.hub.store.runs
+
+        async def counted(**filters):
+            loaded.append(len(found := await runs(**filters)))
+            return found
+
+        monkeypatch.setattr(s.hub.store, "runs", counted)
+        assert (await s.ml.get_memory(memory_id="c"))["name"] == "q0"
+        assert (await s.ml.get_all_memories())["memories"][0]["name"] == "q0"
+        page = await s.ml.get_all_messages(memory_id="c", max_results=2, next_token=3)
+        assert ([m["input"] for m in page["messages"]], page["next_token"]) == (["q3", "q4"], 5)
+        assert max(loaded) < 150
+        last = await s.ml.get_all_messages(memory_id="c", max_results=2, next_token=398)
+        assert ([m["input"] for m in last["messages"]], len(last)) == (["q398", "q399"], 1)
+
+
+async def test_deleting_a_memory_spares_another_agents_conversation_of_that_name():
+    async with served(agents=[Agent(ScriptedModel("Hi"), name=name) for name in "ab"]) as s:
+        for name in "ab":
+            await s.hub.fixed[name].agent.run(f"To {name}", owner="admin", conversation="c")
+        for name in "ba":
+            [message] = (await s.ml.get_all_messages(memory_id="c"))["messages"]
+            assert message["input"] == f"To {name}"
+            await s.ml.delete_memory(memory_id="c")
+        assert await s.ml.get_all_memories() == {"memories": []}
+
+
+async def test_messages_outlast_their_agent():
+    async with served(ScriptedModel("Hello.")) as s:
+        first = await s.ml.ask(agent_id := await s.ml.register(CHAT), question="Hi")
+        await s.ml.delete_agent(agent_id=agent_id)
+        [message] = (await s.ml.get_all_messages(memory_id=first["memory_id"]))["messages"]
+        assert message == await s.ml.get_message(message_id=first["parent_interaction_id"])
+        assert message["response"] == "Hello."
+
+
+async def test_a_finished_task_keeps_its_answer_when_the_agent_is_updated():
+    async with served() as s:
+        tools = [{"type": "calculator", "name": name} for name in "abc"]
+        agent_id = await s.ml.register(SUMS | {"tools": tools[:2]})
+        task_id = (await s.ml.start(agent_id, expression="6 * 7"))["task_id"]
+        assert entries((await s.ml.ended(task_id))["response"]) == {"b": "42"}
+        await s.http.put(f"/_plugins/_ml/agents/{agent_id}", json={"tools": tools})
+        assert entries((await s.ml.ended(task_id))["response"]) == {"b": "42"}
+
+
 async def test_a_planner_runs_as_a_task_and_takes_a_follow_up():
     plans = in_turn(plan(step("a", "calculator", expression="6 * 7")), *[plan()] * 5)
     async with served(llm := model(plan=plans, answer="It is 42.")) as s:
@@ -136,7 +190,10 @@ async def test_a_task_remembers_that_it_is_verbose():
 
 
 async def test_a_task_holds_its_place_and_its_memory_until_it_is_cancelled():
-    async with served(ScriptedModel(lambda _: "Late", latency=60), config={"max_runs": 1}) as s:
+    async def never(_):
+        await asyncio.Event().wait()
+
+    async with served(ScriptedModel(never), config={"max_runs": 1}) as s:
         agent_id = await s.ml.register(CHAT)
         started = await s.ml.start(agent_id, question="Slow?")
         memory = {"memory_id": started["response"]["memory_id"]}
@@ -224,6 +281,9 @@ async def test_search_matches_pages_and_refuses_the_rest_by_name():
             assert [hit["_source"]["name"] for hit in hits] == names, query
         page = (await s.ml.search_agents(body={"from": 2, "size": 1}))["hits"]
         assert (page["total"]["value"], [hit["_id"] for hit in page["hits"]]) == (3, [chat])
+        await s.ml.register(SUMS | {"name": "测试代理"})
+        found = await s.ml.search_agents(body={"query": {"match": {"name": "代理"}}})
+        assert found["hits"]["total"]["value"] == 1
         for body, named in [
             ({"query": {"bool": {}}}, "bool"),
             ({"query": {"match": {"name": {"query": "x", "fuzziness": 1}}}}, "fuzziness"),

@@ -38,6 +38,7 @@ def mapping(bodies):
     return service(config, models=dict.fromkeys(ids, ScriptedModel()))
 
 
+@pytest.mark.filterwarnings("ignore:.*no effect here")
 async def test_each_documented_body_registers_or_is_refused_by_name(shared_data):
     files = sorted((shared_data / "opensearch").glob("*.json"))
     bodies = {file.stem.partition("__")[2]: json.loads(file.read_text())["body"] for file in files}
@@ -48,6 +49,7 @@ async def test_each_documented_body_registers_or_is_refused_by_name(shared_data)
             assert answer.status_code == (400 if name in REFUSED else 200), (name, answer.text)
             if name in REFUSED:
                 assert REFUSED[name] in answer.json()["error"]["reason"]
+                assert "YOUR_" not in answer.text
         assert len(await s.hub.registry.all()) == len(bodies) - len(REFUSED)
 
 
@@ -85,3 +87,34 @@ async def test_inline_credentials_are_neither_stored_nor_returned(part):
         ):
             assert (answer.status_code, "CANARY" in answer.text) == (400, False)
         assert "CANARY" not in str(await s.hub.store.documents("agent"))
+
+
+@pytest.mark.filterwarnings("ignore:.*no effect here")
+@pytest.mark.parametrize(
+    ("part", "ignored"),
+    [
+        ({"context_management_name": "short"}, "context_management_name"),
+        ({"parameters": {"disable_trace": "true", "max_steps": 3}}, "disable_trace, max_steps"),
+        ({"llm": {"model_id": "m"}, "memory": {}}, "llm, memory"),
+        ({"parameters": {"disable_trace": False, "_llm_interface": "any"}}, None),
+    ],
+)
+async def test_a_setting_without_effect_is_named_in_a_warning(part, ignored):
+    body = {"name": "sums", "type": "flow", "tools": [{"type": "calculator"}]}
+    async with service(models={"m": ScriptedModel()}) as s:
+        added = await s.admin.post(REGISTER, json=body | part)
+        updated = await s.admin.put(f"/_plugins/_ml/agents/{added.json()['agent_id']}", json={})
+    warning = ignored and f'299 fourfold "These settings have no effect here: {ignored}"'
+    assert added.headers.get("Warning") == updated.headers.get("Warning") == warning
+
+
+async def test_a_listing_parses_only_the_agents_that_changed():
+    async with service() as s:
+        for name in "ab":
+            body = {"name": name, "type": "flow", "tools": [{"type": "calculator"}]}
+            await s.admin.post(REGISTER, json=body)
+        a, b = await s.hub.registry.all()
+        await s.admin.put(f"/_plugins/_ml/agents/{b.id}", json={"name": "c"})
+        same, changed = await s.hub.registry.all()
+    assert same is a
+    assert changed.body["name"] == "c"

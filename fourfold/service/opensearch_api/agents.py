@@ -3,7 +3,7 @@
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Response
 
 from fourfold.service.access import User
 from fourfold.service.declared import Definition
@@ -20,10 +20,11 @@ _EXAMPLE = {"name": "sums", "type": "flow", "tools": [{"type": "calculator"}]}
 
 
 def add_routes(routes: APIRouter, hub: Hub) -> None:
-    async def checked(body: Json) -> Json:
+    async def checked(body: Json, response: Response) -> Json:
         """What to store of a definition, once it is known to build."""
         definition = Definition.parse(body)
-        await hub.build(definition, "candidate")
+        if warning := (await hub.build(definition, "candidate")).warning:
+            response.headers["Warning"] = f'299 fourfold "{warning}"'  # OpenSearch's own way.
         return definition.public()
 
     async def registered(agent_id: str, user: User) -> Registration:
@@ -38,10 +39,10 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
 
     @routes.post("/agents/_register")
     async def register_agent(
-        body: Annotated[Json, Body(examples=[_EXAMPLE])], user: Caller
+        body: Annotated[Json, Body(examples=[_EXAMPLE])], user: Caller, response: Response
     ) -> Json:
         user.require_admin()
-        return {"agent_id": (await hub.registry.add(await checked(body), user)).id}
+        return {"agent_id": (await hub.registry.add(await checked(body, response), user)).id}
 
     @routes.get("/agents/_search")
     @routes.post("/agents/_search")
@@ -79,14 +80,17 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
 
     @routes.put("/agents/{agent_id}")
     async def update_agent(
-        agent_id: str, body: Annotated[Json, Body(examples=[{"name": "new"}])], user: Caller
+        agent_id: str,
+        body: Annotated[Json, Body(examples=[{"name": "new"}])],
+        user: Caller,
+        response: Response,
     ) -> Json:
         user.require_admin()
         old = await registered(agent_id, user)
         if str(body.get("type", old.body["type"])).lower() != old.body["type"].lower():
             raise HttpError(400, "An agent's [type] cannot be changed.")
         nested = {k: _merged(old.body.get(k), body[k]) for k in ("llm", "memory") if k in body}
-        await hub.registry.replace(old, await checked(old.body | body | nested))
+        await hub.registry.replace(old, await checked(old.body | body | nested, response))
         return _written(old, "updated")
 
     @routes.delete("/agents/{agent_id}")

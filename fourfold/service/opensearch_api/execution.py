@@ -14,7 +14,7 @@ from fourfold.result import Result
 from fourfold.runtime.store import UNFINISHED
 from fourfold.service.access import User
 from fourfold.service.hub import Hub, Served
-from fourfold.service.opensearch_api.memory import turns_of
+from fourfold.service.opensearch_api.memory import latest_turn
 from fourfold.service.opensearch_api.wire import Caller, Closed, milliseconds
 from fourfold.service.redaction import result_for_client
 from fourfold.service.refusals import HttpError
@@ -41,7 +41,7 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
             return secrets.token_hex(10) if has_memory else None
         if not isinstance(memory_id, str):
             raise HttpError(400, "[memory_id] must be a string.")
-        await turns_of(hub, memory_id, user, agent=served.agent.name, limit=1)
+        await latest_turn(hub, memory_id, user, served.agent.name)
         return memory_id
 
     @routes.post("/agents/{agent_id}/_execute")
@@ -100,10 +100,8 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
     async def cancel_task(task_id: str, user: Caller) -> Json:
         served, record = await hub.run(task_id, user)
         if record.state in UNFINISHED:
-            try:
+            with served.refusing(user):
                 result = await served.agent.cancel(task_id, owner=user.name)
-            except FourfoldError as error:
-                raise HttpError.of(error, concealed=served.is_concealed_from(user)) from error
             if result.status == "cancelled":
                 return {"status": "OK"}
         raise HttpError(400, "The task has already ended, so it cannot be cancelled.")

@@ -1,12 +1,13 @@
 """Read and delete conversations. A memory is a conversation, and a message is one of its runs."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic_core import to_json
 
-from fourfold.messages import RunStarted
+from fourfold.messages import RunEnded, RunStarted
+from fourfold.result import Result
+from fourfold.runtime.journal import read_events
 from fourfold.runtime.lease import is_held
 from fourfold.service.access import User
 from fourfold.service.concealment import concealed_result
@@ -17,37 +18,61 @@ from fourfold.stores import RunRecord
 from fourfold.values import Json, shorten
 
 PageSize = Annotated[int, Query(ge=1, le=1000)]
-Offset = Annotated[int, Query(ge=0, lt=2**31)]
+Offset = Annotated[int, Query(ge=0, lt=2**30)]
+_SPARE_TURNS = 128
 
 
-async def turns_of(
-    hub: Hub, memory_id: str, user: User, *, agent: str | None = None, limit: int | None = None
-) -> list[RunRecord]:
-    """Newest first. Another user's conversation is as absent as one that never was."""
+async def latest_turn(hub: Hub, memory_id: str, user: User, agent: str | None = None) -> RunRecord:
+    """Another user's conversation is as absent as one that never was."""
     if memory_id.isprintable() and (
-        turns := await hub.store.runs(
-            agent=agent, owner=user.name, conversation=memory_id, limit=limit
-        )
+        turns := await hub.store.runs(agent=agent, owner=user.name, conversation=memory_id, limit=1)
     ):
-        return turns
+        return turns[0]
     scope = " for this agent" if agent else ""
     raise HttpError(404, f"Memory [{shorten(memory_id, 100)}] not found{scope}.")
 
 
 def add_routes(routes: APIRouter, hub: Hub) -> None:
+    async def turns(latest: RunRecord, **filters: Any) -> list[RunRecord]:
+        agent, owner, _ = latest.key
+        return await hub.store.runs(
+            agent=agent, owner=owner, conversation=latest.conversation, **filters
+        )
+
+    async def oldest(latest: RunRecord, count: int) -> list[RunRecord]:
+        """The store lists the newest first, so this feels for the other end."""
+        skipped, stride = 0, _SPARE_TURNS
+        while stride >= _SPARE_TURNS:
+            if await turns(latest, limit=1, offset=skipped + stride + count):
+                skipped, stride = skipped + stride, stride * 2
+            else:
+                stride //= 2
+        return (await turns(latest, limit=None, offset=skipped))[::-1][:count]
+
+    async def memory(latest: RunRecord) -> Json:
+        [first] = await oldest(latest, 1) or [latest]  # It may have been deleted meanwhile.
+        return {
+            "memory_id": first.conversation,
+            "create_time": _timestamp(first.created),
+            "updated_time": _timestamp(latest.updated),
+            "name": first.task,
+            "user": first.key.owner,
+        }
+
     async def message(turn: RunRecord) -> Json:
-        name, owner, run_id = turn.key
-        result = await (await hub.served(name)).agent.result(run_id, owner=owner)
-        # Whoever asks: a partial answer can quote the steps, and memory holds none.
-        answer = concealed_result(result).output if result else ""
+        question, answer = turn.task, ""
+        match [] if turn.state == "running" else await read_events(hub.store, turn.key):
+            case [RunStarted(task=question), *_, RunEnded() as end]:
+                # Whoever asks: a partial answer can quote the steps, and memory holds none.
+                answer = concealed_result(Result.of([], end)).output
         return {
             "memory_id": turn.conversation,
-            "message_id": run_id,
+            "message_id": turn.key.run_id,
             "create_time": _timestamp(turn.created),
             "updated_time": _timestamp(turn.updated),
-            "input": result.all(RunStarted)[0].task if result else turn.task,
-            "response": answer if isinstance(answer, str) else to_json(answer).decode(),
-            "origin": name,
+            "input": question,
+            "response": answer,
+            "origin": turn.key.agent,
             "additional_info": {},
         }
 
@@ -58,50 +83,36 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
         latest = await hub.store.conversations(
             owner=user.name, limit=max_results + 1, offset=next_token
         )
-        page = [
-            _memory(await turns_of(hub, turn.conversation or "", user, agent=turn.key.agent))
-            for turn in latest[:max_results]
-        ]
+        page = [await memory(turn) for turn in latest[:max_results]]
         return _page("memories", page, next_token, has_more=len(latest) > max_results)
 
     @routes.get("/memory/message/{message_id}")
     async def get_message(message_id: str, user: Caller) -> Json:
-        _, turn = await hub.run(message_id, user)
-        if turn.conversation is None:
-            raise HttpError(404, "This run is not part of a memory.")
+        turn = await hub.record(message_id, user)
+        if turn is None or turn.conversation is None:
+            raise HttpError(404, f"Message [{shorten(message_id, 100)}] not found.")
         return await message(turn)
 
     @routes.get("/memory/{memory_id}")
     async def get_memory(memory_id: str, user: Caller) -> Json:
-        return _memory(await turns_of(hub, memory_id, user))
+        return await memory(await latest_turn(hub, memory_id, user))
 
     @routes.get("/memory/{memory_id}/messages")
     async def list_messages(
         memory_id: str, user: Caller, max_results: PageSize = 10, next_token: Offset = 0
     ) -> Json:
-        rest = (await turns_of(hub, memory_id, user))[::-1][next_token:]
+        latest = await latest_turn(hub, memory_id, user)
+        rest = (await oldest(latest, next_token + max_results + 1))[next_token:]
         page = [await message(turn) for turn in rest[:max_results]]
         return _page("messages", page, next_token, has_more=len(rest) > max_results)
 
     @routes.delete("/memory/{memory_id}")
     async def delete_memory(memory_id: str, user: Caller) -> Json:
-        turns = await turns_of(hub, memory_id, user)
-        if busy := next(filter(is_held, turns), None):
+        latest = await latest_turn(hub, memory_id, user)
+        if busy := next(filter(is_held, await turns(latest, states=["running"], limit=None)), None):
             raise HttpError(409, f"Task {busy.key.run_id} is using this memory. Cancel it first.")
-        for agent in {turn.key.agent for turn in turns}:
-            await hub.store.delete_conversation(agent, user.name, memory_id)
+        await hub.store.delete_conversation(latest.key.agent, user.name, memory_id)
         return {"success": True}
-
-
-def _memory(turns: list[RunRecord]) -> Json:
-    latest, first = turns[0], turns[-1]
-    return {
-        "memory_id": first.conversation,
-        "create_time": _timestamp(first.created),
-        "updated_time": _timestamp(latest.updated),
-        "name": first.task,
-        "user": first.key.owner,
-    }
 
 
 def _page(name: str, items: list[Json], start: int, *, has_more: bool) -> Json:

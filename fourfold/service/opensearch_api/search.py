@@ -15,6 +15,9 @@ from fourfold.values import Json
 
 MAX_PAGE = 10_000
 _TEXT_FIELDS = ("name", "description")
+_UNSPACED = "\u3040-\u309f\u3400-\u9fff"
+"""Hiragana and Han, of which OpenSearch takes each character for a word."""
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 Scorer = Callable[[Json], float]
 """Zero for a document that does not match."""
 
@@ -87,4 +90,4 @@ def _text(value: object) -> str:
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.lower()))
+    return set(_WORD.findall(text.lower()))
