@@ -16,9 +16,12 @@ class Endpoint:
             valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
         except ValueError:
             valid = False
-        if not valid:
+        if not (valid and base_url.strip().isprintable()):
             raise ConfigurationError("base_url must be an address such as https://host/path")
         self.key = key.strip()
+        texts = self.key, *headers, *headers.values()
+        if not all(isinstance(t, str) and t.isascii() and t.isprintable() for t in texts):
+            raise ConfigurationError("the API key and headers must be text, in printable ASCII")
         self.host = url.netloc.rpartition("@")[2]
         self.base_url = f"{url.scheme}://{self.host}{url.path.rstrip('/')}"
         self.path = f"{path}?{url.query}" if url.query else path
@@ -31,5 +34,3 @@ class Endpoint:
             self.secrets.append(password or user)
         # The last word, so that the token of "Bearer <token>" is also found on its own.
         self.secrets += [value.rpartition(" ")[2] for value in self.headers.values()]
-        if not all(text.isascii() and text.isprintable() for text in (self.key, *headers.values())):
-            raise ConfigurationError("the API key or a header has a character that HTTP forbids")

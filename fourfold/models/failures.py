@@ -61,7 +61,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def connection_failure(error: BaseException) -> ModelError:
-    while error.__cause__:  # The innermost error is the one that says what happened.
+    while isinstance(error.__cause__, Exception):  # The innermost says what happened.
         error = error.__cause__
     return ModelError(f"connection failed: {str(error) or type(error).__name__}", retryable=True)
 

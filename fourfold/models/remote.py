@@ -48,8 +48,8 @@ class RemoteModel(Model):
     ) -> None:
         if not name:
             raise ConfigurationError("a model needs a name")
-        if retries < 0 or timeout <= 0:
-            raise ConfigurationError("retries may not be negative, and timeout must be positive")
+        if retries < 0 or not (timeout and timeout > 0):
+            raise ConfigurationError("retries may not be negative, and timeout is above 0 seconds")
         if clash := _OWN_FIELDS.intersection(extra or ()):
             raise ConfigurationError(f"extra= may not set {', '.join(sorted(clash))}")
         self.name = name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from typing import Any
 
 import aiohttp
@@ -13,20 +14,23 @@ from fourfold.errors import ModelError
 from fourfold.models.codec import Reader, loads
 from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import connection_failure
-from fourfold.models.transport import CONNECT_SECONDS, NoCookies, Transport, pool, pump
-
-_BROKEN_CONNECTION = (
-    anthropic.APIConnectionError,
-    httpx2.HTTPError,
-    aiohttp.ClientError,
-    aiohttp.http.HttpProcessingError,
+from fourfold.models.transport import (
+    CONNECT_SECONDS,
+    NoCookies,
+    Transport,
+    aiohttp_errors,
+    pool,
+    pump,
 )
+
+_BROKEN_CONNECTION = aiohttp_errors(anthropic.APIConnectionError, httpx2.HTTPError)
 
 
 class SdkTransport(Transport):
     def __init__(self, client: Any, endpoint: Endpoint, timeout: float, *, placed: bool) -> None:
         """`placed` says that the user gave the address. If not, a profile on disk may."""
         self._owned = client is None
+        self._timeout = timeout if self._owned else None
         if client is None:
             client = _own_client(endpoint, timeout, placed)
         else:
@@ -43,9 +47,10 @@ class SdkTransport(Transport):
     async def post(self, body: bytes, reader: Reader) -> None:
         content, parsed = (body, None) if self._takes_bytes else (None, loads(body))
         try:
-            response: Any = await self._client.post(
-                self._path, content=content, body=parsed, cast_to=httpx2.Response, stream=True
-            )
+            async with asyncio.timeout(self._timeout):
+                response: Any = await self._client.post(
+                    self._path, content=content, body=parsed, cast_to=httpx2.Response, stream=True
+                )
             try:
                 reader.start(response.status_code, response.headers)
                 await pump(response.aiter_bytes(), reader)
@@ -89,6 +94,8 @@ def _own_client(endpoint: Endpoint, timeout: float, placed: bool) -> anthropic.A
         )
     except anthropic.AnthropicError as error:
         raise ModelError(f"the Anthropic credentials cannot be used: {error}") from None
+    # The model has read the variables already, unless it was told to do without by api_key="".
+    client.api_key, client.auth_token = endpoint.key or None, None
     return client
 
 

@@ -85,6 +85,13 @@ def pool(url: str, trust: Callable[[], SSLContext]) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, cookie_jar=jar, proxy=proxy_for(url))
 
 
+def aiohttp_errors(*others: type[Exception]) -> tuple[type[Exception], ...]:
+    """Some of them get past the bridge to httpx."""
+    import aiohttp
+
+    return aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, *others
+
+
 class NoCookies(CookieJar):
     """Runs belong to different users, so one run's cookies must not reach another."""
 
@@ -94,7 +101,6 @@ class NoCookies(CookieJar):
 
 class HttpxTransport(Transport):
     def __init__(self, client: Any, url: str, headers: dict[str, str], timeout: float) -> None:
-        import aiohttp
         import httpx
 
         self._owned = client is None
@@ -108,14 +114,16 @@ class HttpxTransport(Transport):
         self._client: httpx.AsyncClient = client
         self._url, self._headers = httpx.URL(url), httpx.Headers(headers)
         self._timeout = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
-        self._errors = httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError
+        self._errors = aiohttp_errors(httpx.HTTPError)
 
     async def post(self, body: bytes, reader: Reader) -> None:
         request = self._client.build_request(
             "POST", self._url, content=body, headers=self._headers, timeout=self._timeout
         )
         try:
-            response = await self._client.send(request, stream=True, follow_redirects=False)
+            # aiohttp times silence only once the request is sent, and a server may never read it.
+            async with asyncio.timeout(self._timeout.read):
+                response = await self._client.send(request, stream=True, follow_redirects=False)
             try:
                 reader.start(response.status_code, response.headers)
                 await pump(response.aiter_bytes(), reader)
@@ -141,19 +149,21 @@ class AiohttpTransport(Transport):
         self._timeout = aiohttp.ClientTimeout(total=None, sock_connect=connect, sock_read=timeout)
         chosen = session.trust_env or getattr(session, "_default_proxy", None)
         self._proxy = None if chosen else proxy_for(url)
-        self._errors = aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError
+        self._errors = aiohttp_errors()
 
     async def post(self, body: bytes, reader: Reader) -> None:
         try:
-            async with self._session.post(
-                self._url,
-                data=body,
-                headers=self._headers,
-                timeout=self._timeout,
-                proxy=self._proxy,
-                allow_redirects=False,
-                raise_for_status=False,
-            ) as response:
+            async with asyncio.timeout(self._timeout.sock_read):
+                response = await self._session.post(
+                    self._url,
+                    data=body,
+                    headers=self._headers,
+                    timeout=self._timeout,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                    raise_for_status=False,
+                )
+            async with response:
                 reader.start(response.status, response.headers)
                 await pump(response.content.iter_any(), reader)
         except self._errors as error:

@@ -16,7 +16,7 @@ import pytest
 from aiohttp import web
 from model_helpers import SSE, ask, chat_stream, claude_reply, refused, streamed
 
-from fourfold.errors import ContextOverflowError, ModelError
+from fourfold.errors import ConfigurationError, ContextOverflowError, ModelError
 from fourfold.models import AnthropicModel, FallbackModel, OpenAIChatModel
 from fourfold.models.anthropic_model import API_VERSION
 from fourfold.testing import Raw, ScriptedModel, ScriptedServer, Streamed
@@ -47,7 +47,8 @@ async def connect(request):
         yield connect
 
 
-async def test_streams_on_one_connection_and_can_be_opened_again(connect):
+async def test_streams_on_one_connection_and_can_be_opened_again(connect, monkeypatch):
+    monkeypatch.setattr("fourfold.models.transport._LINGER_SECONDS", 600)
     async with ScriptedServer(lambda _: Streamed("one two", gap=0.001)) as server:
         async with await connect(server.url) as model:
             for _ in range(3):
@@ -151,6 +152,37 @@ async def test_a_silent_server_times_out(connect):
         with pytest.raises(ModelError, match="connection failed") as raised:
             await (await connect(server.url, timeout=0.05, retries=0)).complete(ask())
     assert raised.value.retryable
+
+
+@pytest.mark.parametrize("connect", ALL[:-1], indirect=True, ids="-".join)
+async def test_a_server_that_does_not_read_the_request_times_out(connect):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url, extra = f"http://127.0.0.1:{deaf.getsockname()[1]}", {"padding": "x" * 10_000_000}
+        with pytest.raises(ModelError, match=r"connection failed: .*[Tt]imeout"):
+            await (await connect(url, timeout=0.05, retries=0, extra=extra)).complete(ask())
+
+
+@pytest.mark.parametrize("variable", ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"])
+async def test_an_empty_key_keeps_the_variables_key_from_a_gateway(variable, monkeypatch):
+    monkeypatch.setenv(variable, KEY)
+    async with ScriptedServer("Hi") as server:
+        await server.anthropic(api_key="", headers={"x-api-key": "gateway"}).complete(ask())
+    assert KEY not in str(server.headers)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"headers": {"x-user": 7}},
+        {"headers": {"x-user\n": "7"}},
+        {"base_url": "http://127.0.0.1/v1\x00"},
+        {"timeout": None},
+        {"timeout": float("nan")},
+    ],
+)
+def test_a_bad_setting_is_refused_at_once(options):
+    with pytest.raises(ConfigurationError, match=r"header|base_url|timeout"):
+        OpenAIChatModel("m", **options)
 
 
 async def test_a_key_is_needed_except_by_other_chat_servers():
