@@ -20,6 +20,7 @@ from fourfold.service.declared.reading import is_document
 from fourfold.service.importing import load, load_agent, load_tools
 from fourfold.stores import MemoryStore, Store
 from fourfold.tools import Toolset, calculator
+from fourfold.values import Json
 
 _MODEL_BY_KEY = {
     "ANTHROPIC_API_KEY": "anthropic:claude-opus-5-6",
@@ -54,7 +55,15 @@ def build(options: AgentOptions, store: Store | None = None) -> Built:
     declared = _declared(options, tools, chosen) if is_declared else None
     agent = _limited(declared.agent, options) if declared else _agent(options, tools, chosen)
     deps = None if options.deps is None else load(options.deps)
-    return Built(agent, deps, options, folder, agent.store is own, declared)
+    return Built(agent, deps, anchored(options), folder, agent.store is own, declared)
+
+
+def anchored(options: AgentOptions) -> AgentOptions:
+    """With paths that mean the same from any folder."""
+    names = ["config", "mcp", "index", "files"] + ["agent"] * is_document(options.agent or "")
+    paths = {name: path for name in names if (path := getattr(options, name))}
+    whole: Json = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
+    return replace(options, **whole)
 
 
 def _declared(options: AgentOptions, tools: list[Tool | Toolset], store: Store | str) -> Declared:
@@ -72,6 +81,8 @@ def _declared(options: AgentOptions, tools: list[Tool | Toolset], store: Store |
 def _built_in_tools(options: AgentOptions) -> Iterator[Tool | Toolset]:
     if options.write and not options.files:
         raise ConfigurationError("--write needs --files FOLDER")
+    if options.embedder and not options.index:
+        raise ConfigurationError("--embedder needs --index FILE")
     if any("@" in (url or "") for url in (options.opensearch, options.searxng)):
         raise ConfigurationError(
             "a run's options are saved, so a URL may hold no password. "

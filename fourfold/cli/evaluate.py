@@ -11,6 +11,7 @@ from typer import Argument, Option
 from fourfold import Agent, ConfigurationError
 from fourfold.cli.options import AgentOptions, OutputOptions
 from fourfold.cli.terminal import notice, reporting
+from fourfold.cli.tracing import exporting_spans
 from fourfold.values import canonical, plain, shorten
 
 if TYPE_CHECKING:
@@ -96,7 +97,8 @@ def evaluate(
                 version=_version(first.options),
                 progress=lambda done, total: bar.update(line, completed=done, total=total),
             )
-            report = asyncio.run(evaluation)
+            with exporting_spans():
+                report = asyncio.run(evaluation)
         if html:
             from fourfold.evaluation.page import write_page
 

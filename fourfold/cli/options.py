@@ -22,6 +22,12 @@ StoreUrl = Annotated[
         "Default: FOURFOLD_STORE, or else SQLite in your data folder.",
     ),
 ]
+ServedAgents = Annotated[
+    list[str] | None, _text("MODULE:NAME|FILE", "An Agent or a definition. May be repeated.")
+]
+Verbose = Annotated[
+    bool, Option("--verbose", "-v", help="Print log events and tracebacks on stderr.")
+]
 
 
 @dataclass(frozen=True)
@@ -82,9 +88,7 @@ class AgentOptions:
 @dataclass(frozen=True)
 class OutputOptions:
     as_json: Annotated[bool, Option("--json", help="Print only one JSON object.")] = False
-    verbose: Annotated[
-        bool, Option("--verbose", "-v", help="Print log events and tracebacks on stderr.")
-    ] = False
+    verbose: Verbose = False
 
 
 def given(**settings: Any) -> dict[str, Any]:

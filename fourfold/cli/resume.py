@@ -186,7 +186,9 @@ def _go_on(run: StoredRun, flags: AgentOptions, terminal: Terminal, before: Any 
 
 def _options(run: StoredRun, flags: AgentOptions) -> AgentOptions:
     """The flags, over those that this user began the run with. The store has no say in them."""
-    setup = run.setup
+    from fourfold.cli.build import anchored
+
+    setup, flags = run.setup, anchored(flags)
     if setup is None and not (flags.agent or flags.tools or flags.model):
         raise ConfigurationError(
             f"run {run.record.key.run_id!r} was not begun from this command line, so say what "
@@ -196,7 +198,7 @@ def _options(run: StoredRun, flags: AgentOptions) -> AgentOptions:
         return flags
     if flags.agent or flags.tools or flags.deps:  # They are meant from here.
         sys.path.append(str(setup.folder))
-    elif setup.options.agent or setup.options.tools or setup.options.deps:
+    elif setup.folder.is_dir() or setup.options.agent or setup.options.tools or setup.options.deps:
         _enter(setup)
     return replace(setup.options, **given(**vars(flags)))
 

@@ -1,6 +1,5 @@
 """`fourfold run`."""
 
-import codecs
 import sys
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -90,10 +89,9 @@ def _read_text(file: BinaryIO, name: str) -> str:
     content = file.read(MAX_TASK_CHARS + 1)
     if len(content) > MAX_TASK_CHARS:
         raise ConfigurationError(f"{name} is longer than {MAX_TASK_CHARS:,} bytes")
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ConfigurationError(
-            f"{name} is not UTF-8 text. Attachments may also be PNG, JPEG, GIF, WebP or PDF."
+            f"{name} is not UTF-8 text. Save it as UTF-8, or attach a PNG, JPEG, GIF, WebP or PDF."
         ) from error

@@ -11,7 +11,7 @@ from typer import Option
 
 from fourfold import ConfigurationError
 from fourfold.cli.home import default_store
-from fourfold.cli.options import OutputOptions, StoreUrl
+from fourfold.cli.options import OutputOptions, ServedAgents, StoreUrl, Verbose
 from fourfold.cli.terminal import notice, reporting
 from fourfold.cli.tracing import exporting_spans
 from fourfold.errors import require
@@ -32,19 +32,14 @@ def serve(
     host: Annotated[str, Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     store: StoreUrl = None,
     config: Annotated[Path | None, _file("Models, users and limits, as JSON or YAML.")] = None,
-    agent: Annotated[
-        list[str] | None,
-        Option(metavar="MODULE:NAME|FILE", help="An Agent or a definition. May be repeated."),
-    ] = None,
+    agent: ServedAgents = None,
     temporal: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Hand runs to the workers of this Temporal.")
     ] = None,
     tls_cert: Annotated[Path | None, _file("Serve HTTPS with this PEM certificate.")] = None,
     tls_key: Annotated[Path | None, _file("Its key, unless the same file holds it.")] = None,
     tls_client_ca: Annotated[Path | None, _file("Verify client certificates with it.")] = None,
-    verbose: Annotated[
-        bool, Option("--verbose", "-v", help="Print every log event, and tracebacks.")
-    ] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Serve agents over HTTP. FOURFOLD_TOKEN is an admin's bearer token, and
     FOURFOLD_SUPERADMIN_TOKEN a super-admin's. Without any credentials, one is made and printed."""

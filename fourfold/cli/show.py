@@ -2,23 +2,21 @@
 
 import asyncio
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import Annotated, TextIO
 
 from typer import Option
 
-from fourfold import ConfigurationError
 from fourfold.cli.decisions import describe, next_commands
 from fourfold.cli.options import OutputOptions, Run, Scope, StoreUrl
 from fourfold.cli.runs import summary
 from fourfold.cli.stored import StoredRun, find, state_of
 from fourfold.cli.terminal import Terminal, notice, reporting, suggest
+from fourfold.telemetry.report import Line, Outline, html_report
+from fourfold.telemetry.report.lines import clip, duration, usage_text
+from fourfold.telemetry.report.page import write_private
 from fourfold.values import plain
-
-if TYPE_CHECKING:
-    from fourfold.telemetry.report import Line
 
 Page = Annotated[Path | None, Option(metavar="FILE", help="Write the report as one HTML page.")]
 
@@ -30,7 +28,7 @@ def show(
     with reporting(output) as terminal:
         run = asyncio.run(find(run_id, scope, store))
         if html:
-            _write_page(run, html)
+            write_private(html, html_report(run.events))
             notice(f"Wrote {html}")
         if terminal.as_json or not html:
             print_run(run, terminal, name_store=store is not None)
@@ -55,10 +53,6 @@ def print_run(run: StoredRun, terminal: Terminal, *, name_store: bool) -> None:
 
 
 def _print_tree(run: StoredRun, file: TextIO) -> None:
-    from fourfold.cli.view import describe_usage
-    from fourfold.telemetry.report import Outline
-    from fourfold.telemetry.report.lines import clip, duration
-
     def say(label: str, text: str) -> None:
         # Indented, so that no text can pass for a line of the report's own.
         print(f"{label:<7}" + plain(text).replace("\n", "\n" + " " * 7), file=file)
@@ -72,30 +66,14 @@ def _print_tree(run: StoredRun, file: TextIO) -> None:
         if end.output:
             say("Answer" if end.status == "completed" else "Output", clip(end.output, 20_000))
         say("Status", f"{end.status} ({end.reason}): {clip(outline.why)}")
-    roles = [f"  {role}: {describe_usage(usage)}" for role, usage in outline.roles.items()]
-    say("Cost", "\n".join([describe_usage(outline.usage), *(roles if len(roles) > 1 else ())]))
+    roles = [f"  {role}: {usage_text(usage)}" for role, usage in outline.roles.items()]
+    say("Cost", "\n".join([usage_text(outline.usage), *(roles if len(roles) > 1 else ())]))
 
 
-def _branches(parent: "Line", indent: str) -> Iterator[str]:
+def _branches(parent: Line, indent: str) -> Iterator[str]:
     for line in parent.children:
         fork, below = ("└─", "   ") if line is parent.children[-1] else ("├─", "│  ")
         kind = "" if line.kind == "section" else f"{line.kind}:"
         status, result = line.status and f"[{line.status}]", line.result and f"→ {line.result}"
         yield indent + " ".join(filter(None, (fork, kind, line.title, status, result)))
         yield from _branches(line, indent + below)
-
-
-def _write_page(run: StoredRun, path: Path) -> None:
-    """Only the user can read it, even where it replaces a file that others could."""
-    from fourfold.telemetry.report import html_report
-
-    if path.exists() and not path.is_file():
-        raise ConfigurationError(f"cannot write {path}: it is not a regular file")
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, "report")
-            draft.touch(0o600)
-            draft.write_text(html_report(run.events), encoding="utf-8")
-            draft.replace(path)
-    except OSError as error:
-        raise ConfigurationError(f"cannot write {path}: {error.strerror}") from error

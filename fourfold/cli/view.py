@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from typing import TextIO
 
 from rich.console import Console
 
 from fourfold import messages as m
 from fourfold.history import ToolCall
-from fourfold.models import Usage
+from fourfold.telemetry.report.lines import call_text, step_text, usage_text
 from fourfold.values import plain, shorten
 
 MAX_LINES, MAX_CHARS = 12, 1200
@@ -44,7 +43,8 @@ class View:
                 self._thought(event)
             case m.ActionStarted():
                 self._calls.append(event.call)
-                self._line("call", _call(event.call), event, "cyan")
+                call = call_text(event.call.name, event.call.arguments, MAX_CHARS)
+                self._line("call", call, event, "cyan")
             case m.Observation():
                 self._observation(event)
             case m.Verdict():
@@ -57,7 +57,7 @@ class View:
             case m.Summary():
                 self._line("summary", "the history was condensed to fit the context", event, "dim")
             case m.Approval():
-                call = _call(ToolCall(name=event.tool, arguments=event.arguments))
+                call = call_text(event.tool, event.arguments, MAX_CHARS)
                 self._line("waiting", f"{call} needs a decision: {event.id}", event)
             case m.RunEnded():
                 self._ended(event)
@@ -106,8 +106,9 @@ class View:
 
     def _observation(self, seen: m.Observation) -> None:
         self._said = ""
+        call = call_text(seen.call.name, seen.call.arguments, 80)
         # With calls in flight together, a bare result would not say whose it is.
-        whose = "" if self._calls == [seen.call] else f"{_call(seen.call, 80)}: "
+        whose = "" if self._calls == [seen.call] else f"{call}: "
         if not whose:
             self._calls.clear()
         attached = [f"({media.media_type})" for media in seen.media]
@@ -126,7 +127,7 @@ class View:
         self._say(end.output, end)
         why = "" if end.reason in ("answered", "error") else f" ({end.reason}): {end.detail}"
         self._line("status", end.status + why, end, _STYLES.get(end.status, "yellow"))
-        self._line("usage", f"{describe_usage(end.usage)}; run {end.meta.run_id}", end, "dim")
+        self._line("usage", f"{usage_text(end.usage)}; run {end.meta.run_id}", end, "dim")
 
     def _line(self, label: str, text: str, event: m.Event, style: str = "yellow") -> None:
         self._label(label, style)
@@ -149,23 +150,11 @@ class View:
         self._console.out(plain(text).replace("\n", "\n" + " " * 9), style=style, end="")
 
 
-def describe_usage(usage: Usage) -> str:
-    cost = "cost unknown" if usage.cost is None else f"${usage.cost:.4f}"
-    requests = f"{usage.requests} request{'s' * (usage.requests != 1)}"
-    return f"{requests}, {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}"
-
-
-def _call(call: ToolCall, limit: int = MAX_CHARS) -> str:
-    pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
-    return f"{call.name}({shorten(', '.join(pairs), limit)})"
-
-
 def _plan(plan: m.PlanAdopted) -> str:
     if plan.fallback:
         return f"no valid plan came ({plan.fallback}), so the task runs as one ReAct step"
     lines = [
-        f"{step.step_id}: "
-        + (_call(ToolCall(name=step.action, arguments=step.params)) if step.params else step.action)
+        f"{step.step_id}: {step_text(step)}"
         + (f" after {', '.join(step.dependencies)}" if step.dependencies else "")
         for step in plan.steps
     ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from fourfold import Agent, ConfigurationError
-from fourfold.cli.options import OutputOptions
+from fourfold.cli.options import OutputOptions, ServedAgents, Verbose
 from fourfold.cli.terminal import notice, reporting
 from fourfold.cli.tracing import exporting_spans
 from fourfold.stores import resolve_store
@@ -26,19 +26,14 @@ def worker(
     store: Annotated[
         str | None, Option(metavar="URL", envvar="FOURFOLD_STORE", help="The fleet's database.")
     ] = None,
-    agent: Annotated[
-        list[str] | None,
-        Option(metavar="MODULE:NAME|FILE", help="An Agent or a definition. May be repeated."),
-    ] = None,
+    agent: ServedAgents = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="The service's.")] = None,
     deps: Annotated[
         str | None, Option(metavar="MODULE:NAME", help="A function from a run's owner to its deps.")
     ] = None,
     task_queue: Annotated[str | None, Option(metavar="NAME", help="Default: fourfold.")] = None,
     max_runs: Annotated[int, Option(metavar="N", min=1, help="Runs at once.")] = 200,
-    verbose: Annotated[
-        bool, Option("--verbose", "-v", help="Print every log event, and tracebacks.")
-    ] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Do the runs that are handed to a fleet, for the agents named and those that the service has
     registered. Temporal's TEMPORAL_* variables set the namespace, TLS and an API key."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from datetime import date
+from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, get_origin
+from uuid import UUID
 
 from pydantic import BaseModel
 
@@ -19,7 +21,8 @@ from fourfold.agent import Agent
 from fourfold.models.endpoint import Endpoint
 from fourfold.values import digest
 
-_PLAIN = (str, bytes, int, float, Decimal, date, PurePath, Enum, type(None))
+_PLAIN = (str, bytes, int, float, Decimal, date, time, timedelta, UUID, PurePath, Enum, type(None))
+_DATA = (*_PLAIN, tuple, list, dict, set, frozenset, re.Pattern, SimpleNamespace, BaseModel)
 # Where built-in models and toolsets keep arguments under other names. A test varies each one.
 _KEPT_AS = ("_settings", "_target", "_endpoint", "_encode", "_opening", "models")
 _NOT_SETTINGS = {"store", "telemetry", "client", "api_key", "retries", "validator"}
@@ -60,11 +63,17 @@ def _parts(value: Any) -> list[object]:
             return [value.co_code, value.co_consts, value.co_names]
         case partial():
             return [value.func, value.args, value.keywords]
+        case re.Pattern():
+            return [value.pattern, value.flags]
+        case SimpleNamespace():
+            return [vars(value)]
         case BaseModel():
             return list(value)
         case type():
             is_model = issubclass(value, BaseModel)
             return [value.__qualname__, value.model_json_schema() if is_model else None]  # type: ignore[attr-defined]
+    if isinstance(wrapped := getattr(value, "__wrapped__", None), FunctionType):
+        return [wrapped]  # As by `functools.cache`.
     if origin := get_origin(value):
         return [origin, value.__args__]
     if is_dataclass(value):
@@ -73,9 +82,13 @@ def _parts(value: Any) -> list[object]:
         arguments = list(inspect.signature(type(value).__init__).parameters)[1:]
         names = [prefix + name for name in arguments for prefix in ("", "_")] + ["name", *_KEPT_AS]
     kept = [name for name in names if name.lstrip("_") not in _NOT_SETTINGS]
-    members = vars(type(value)).values() if _is_users(type(value)) else ()
-    methods = [member.__code__ for member in members if isinstance(member, FunctionType)]
-    return [*((name, getattr(value, name, None)) for name in kept), *methods]
+    members = [
+        member.__code__ if isinstance(member, FunctionType) else (name, member)
+        for base in filter(_is_users, type(value).__mro__)
+        for name, member in vars(base).items()
+        if isinstance(member, FunctionType) or (name[0] != "_" and isinstance(member, _PLAIN))
+    ]
+    return [*((name, getattr(value, name, None)) for name in kept), *members]
 
 
 def _is_users(code: type | FunctionType) -> bool:
@@ -83,13 +96,22 @@ def _is_users(code: type | FunctionType) -> bool:
 
 
 def _function_parts(function: FunctionType) -> list[object]:
-    """Its code and what that refers to: constants, and other functions of its module."""
-    scope = inspect.getclosurevars(function)
+    """Its code and what that refers to: data, and other functions of its module."""
+    names = set(_names(function.__code__)) if _is_users(function) else set()
     referred = [
         (name, value)
-        for name, value in sorted(scope.globals.items() if _is_users(function) else ())
-        if isinstance(value, (*_PLAIN, tuple, list, dict, set, frozenset))
-        or (isinstance(value, FunctionType) and value.__module__ == function.__module__)
+        for name in sorted(names & function.__globals__.keys())
+        if isinstance(value := function.__globals__[name], _DATA)
+        or is_dataclass(value)
+        or (inspect.isroutine(value) and getattr(value, "__module__", "") == function.__module__)
     ]
-    defaults = function.__defaults__, function.__kwdefaults__
-    return [function.__code__, defaults, sorted(scope.nonlocals.items()), referred]
+    enclosed = sorted(inspect.getclosurevars(function).nonlocals.items())
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, enclosed, referred]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    """Comprehensions and inner functions have code of their own."""
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)

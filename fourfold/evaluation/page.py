@@ -15,6 +15,8 @@ from fourfold.evaluation.summary import Report
 from fourfold.runtime.journal import read_events
 from fourfold.stores import RunKey
 from fourfold.telemetry.report import html_report, render
+from fourfold.telemetry.report.lines import dollars
+from fourfold.telemetry.report.page import write_private
 
 
 async def write_page(report: Report, agents: Mapping[str, Agent[Any, Any]], file: Path) -> None:
@@ -27,16 +29,12 @@ async def write_page(report: Report, agents: Mapping[str, Agent[Any, Any]], file
             for failure in found.failures:
                 if events := await read_events(store, RunKey(agent.name, "", failure.run_id)):
                     name = f"{failure.run_id}.html"
-                    await asyncio.to_thread(_write, folder / name, html_report(events))
+                    await asyncio.to_thread(folder.mkdir, exist_ok=True)
+                    await asyncio.to_thread(write_private, folder / name, html_report(events))
                     links[failure.run_id] = quote(f"{folder.name}/{name}")
     source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     page = render(source, report=report, links=links, table=table, plot=_plot(report))
-    await asyncio.to_thread(_write, file, page)
-
-
-def _write(file: Path, text: str) -> None:
-    file.parent.mkdir(exist_ok=True)
-    file.write_text(text, encoding="utf-8")
+    await asyncio.to_thread(write_private, file, page)
 
 
 def _plot(report: Report) -> dict[str, Any]:
@@ -46,7 +44,7 @@ def _plot(report: Report) -> dict[str, Any]:
     is_priced = None not in costs and any(costs)
     spent = [((f.usage.cost or 0) if is_priced else f.tokens) / f.scored for _, f in scored]
     widest = max(spent, default=0) * 1.2 or 1
-    label = table.dollars if is_priced else "{:,.0f}".format
+    label = dollars if is_priced else "{:,.0f}".format
     why = "a price is unknown" if None in costs else "nothing was charged"
     return {
         "axis": "Cost per task" if is_priced else f"Tokens per task ({why})",

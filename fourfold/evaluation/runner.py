@@ -142,7 +142,8 @@ class _Entrant:
         # Opened first, because only then does a local model know which weights it has.
         self.spending.check_price(self.agent)
         await stack.enter_async_context(self.agent)
-        self._id = fingerprint(self.agent, self.deps, version)
+        # The name keeps apart agents that share a store and differ where no digest can see.
+        self._id = fingerprint(self.summary.name, self.agent, self.deps, version)
         if isinstance(self.scorer, Judge):
             self._judge = self.scorer.agent.replace(store=self.agent.store)
             self.spending.check_price(self._judge)
@@ -158,7 +159,10 @@ class _Entrant:
         return f"judge-{digest(self._judge_id, start.run_id, repr(start.at), case.expected)}"
 
     async def forget(self, position: int, case: Case) -> None:
-        await self.agent.store.delete(_key(self.agent, self._run_id(position, case)))
+        run_id = self._run_id(position, case)
+        if self._judge and (events := await _stored(self.agent, run_id)):
+            await self._judge.store.delete(_key(self._judge, self._verdict_id(case, events)))
+        await self.agent.store.delete(_key(self.agent, run_id))
 
     async def count_stored(self, position: int, case: Case) -> None:
         events = await _stored(self.agent, self._run_id(position, case))
@@ -232,8 +236,8 @@ class _Entrant:
         if isinstance(self.scorer, Judge):
             return await self._ask_judge(case, answer, events)
         try:
-            given = self.scorer(answer, case.expected)
-            verdict = await awaited(given)
+            # In a thread, or a slow scorer would count as the other runs' latency.
+            verdict = await awaited(await asyncio.to_thread(self.scorer, answer, case.expected))
         except Exception as error:
             raise FourfoldError(f"the scorer raised {type(error).__name__}: {error}") from error
         if verdict not in (True, False):
@@ -244,6 +248,10 @@ class _Entrant:
         assert self._judge
         run_id = self._verdict_id(case, events)
         judged = await _stored(self._judge, run_id)
+        if (end := _final(judged)) and end.status != "completed":  # No verdict, so ask anew.
+            self.summary.judge_usage += usage_of(judged)
+            await self._judge.store.delete(_key(self._judge, run_id))
+            judged = []
         try:
             end = await self._finish(self._judge, Judge.question(case, answer), run_id, judged)
         finally:
@@ -260,7 +268,7 @@ def _key(agent: Agent[Any, Any], run_id: str) -> RunKey:
 
 
 async def _stored(agent: Agent[Any, Any], run_id: str) -> list[Event]:
-    return list(await read_events(agent.store, _key(agent, run_id)))
+    return await read_events(agent.store, _key(agent, run_id))
 
 
 def _final(events: Sequence[Event]) -> RunEnded | None:

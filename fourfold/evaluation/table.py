@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from fourfold.evaluation.summary import Report, Summary
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.6f}".rstrip("0")
+from fourfold.telemetry.report.lines import dollars
 
 
 def _number(value: float | None, form: str) -> str:

@@ -54,7 +54,11 @@ class TaskFile:
             raise ConfigurationError(f"cannot read {path}: {error.strerror}") from error
         except UnicodeDecodeError as error:
             raise ConfigurationError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-        except (ValueError, csv.Error, RecursionError) as error:
+        except csv.Error as error:
+            hint = ". To keep quotes in a field, quote the field and double each quote."
+            problem = f"{error}{hint}" if '"' in str(error) else error
+            raise ConfigurationError(f"{path}, line {lines.number}: {problem}") from error
+        except (ValueError, RecursionError) as error:
             raise ConfigurationError(f"{path}, line {lines.number}: {error}") from error
 
     def _columns(self, row: Row) -> tuple[str, str]:

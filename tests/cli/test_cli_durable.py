@@ -10,7 +10,7 @@ import pytest
 from databases import database_url
 
 from fourfold import Agent
-from fourfold.testing import ScriptedModel, ScriptedServer, Streamed, call
+from fourfold.testing import Raw, ScriptedModel, ScriptedServer, Streamed, call
 
 DESK = """
 import asyncio, os, sys
@@ -141,6 +141,14 @@ async def test_ctrl_c_then_resume_goes_on_with_the_same_strategy_and_store(cli):
         assert (await cli.finish(process)).code == 130
         done = await cli("resume", "r", server=server)
     assert done.code == 0 and "model 42." in done.out and "calculator" not in done.out
+
+
+async def test_a_run_goes_on_with_the_files_that_it_began_with(cli):
+    write = call("write_file", path="a.txt", content="saved")
+    async with ScriptedServer(Raw(400, "No."), write, "Saved.") as server:
+        await cli("run", "Go.", "--files", ".", "--write", "--run-id", "r", server=server)
+        done = await cli("resume", "r", server=server, cwd=cli.folder / "elsewhere")
+    assert (done.code, list(cli.folder.rglob("a.txt"))) == (0, [cli.folder / "a.txt"])
 
 
 async def test_a_write_cut_off_by_sigkill_is_not_repeated(cli):

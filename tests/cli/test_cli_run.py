@@ -88,7 +88,7 @@ async def test_an_anthropic_key_comes_first_and_the_run_is_shown(cli):
 
 
 async def test_an_openai_key_comes_next_and_stdin_and_files_reach_the_model(cli, tmp_path):
-    (tmp_path / "notes.txt").write_text("caf\u00e9", encoding="utf-16")
+    (tmp_path / "notes.txt").write_text("caf\u00e9", encoding="utf-8-sig")
     (tmp_path / "a.PNG").write_bytes(b"image")
     args = "run", "-", "--attach", "notes.txt", "--attach", "a.PNG", "--instructions", "Be brief."
     async with ScriptedServer("Done.") as server:
@@ -142,6 +142,7 @@ async def test_a_limit_and_a_wait_have_their_exit_codes(cli):
         (["--tools", "broken:x"], "broken.py, line 2"),
         (["--tools", "os:sep"], "not a tool"),
         (["--agent", "os:sep"], "not an Agent"),
+        (["--embedder", "local"], "--embedder needs --index"),
         (["--attach", "absent.png"], "cannot attach absent.png"),
         ([*CHAT, "--max-steps", "0"], "must be above 0"),
         ([*CHAT, "--strategy", "guess"], "no strategy is named 'guess'"),
@@ -207,9 +208,12 @@ async def test_spans_reach_the_collector_without_content(cli):
     app = web.Application()
     app.router.add_post("/v1/traces", collect)
     turns = call("calculator", expression="1 + 1"), "Done."
+    patient = "from fourfold.cli import tracing\ntracing.FLUSH_SECONDS = 600\nnone = []"
+    (cli.folder / "patient.py").write_text(patient)
     async with test_utils.TestServer(app) as collector, ScriptedServer(*turns) as server:
         variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": str(collector.make_url(""))}
-        done = await cli("run", "A private task.", *CHAT, server=server, **variables)
+        args = "run", "A private task.", *CHAT, "--tools", "patient:none"
+        done = await cli(*args, server=server, **variables)
     sent = ExportTraceServiceRequest.FromString(b"".join(bodies))
     assert (done.code, done.err) == (0, "")
     assert "execute_tool calculator" in str(sent) and "private" not in str(sent)

@@ -48,6 +48,11 @@ async def test_results_of_overlapping_calls_say_whose_they_are_and_long_ones_are
     assert 'result echo(text="a"): a\n' in output and "(3,800 more characters)" in output
 
 
+async def test_a_small_cost_is_not_shown_as_nothing():
+    for price, text in ((0.25, "$0.2500;"), (0.00002, "$0.000020;"), (1e-7, "<$0.000001;")):
+        assert text in await shown(ScriptedModel("Hi", price=price))
+
+
 async def test_discarded_text_is_marked():
     async with ScriptedServer(Streamed("one two three", fault="drop"), "Whole.") as server:
         lines = (await shown(server.chat())).splitlines()

@@ -88,3 +88,26 @@ def test_positional_settings_change_the_fingerprint():
     assert fingerprint(FallbackModel(A, A)) != fingerprint(FallbackModel(A, B))
     assert fingerprint(MCPTools("server", "a")) != fingerprint(MCPTools("server", "b"))
     assert len({fingerprint(MCPTools(url=f"http://127.0.0.1:1/{n}", name="n")) for n in "ab"}) == 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "K = {}\ndef it(): return [K * n for n in (1, 2)]",
+        "@functools.cache\ndef it(): return {}",
+        "@functools.cache\ndef helper(): return {}\ndef it(): return helper()",
+        "LIMITS = fourfold.Limits(steps={})\ndef it(): return LIMITS.steps",
+        "WORD = re.compile('{}')\ndef it(): return WORD",
+        "it = types.SimpleNamespace(top={})",
+        "it = datetime.timedelta({})",
+        "class Deps: top = {}\nit = Deps()",
+        "class Base:\n def top(self): return {}\nclass Deps(Base): pass\nit = Deps()",
+    ],
+)
+def test_an_edit_to_the_users_code_changes_the_fingerprint(source):
+    def of(value):
+        module = {"__name__": "users"}
+        exec("import datetime, fourfold, functools, re, types\n" + source.format(value), module)
+        return fingerprint(module["it"])
+
+    assert of(1) == of(1) != of(2)

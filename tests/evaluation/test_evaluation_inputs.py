@@ -21,6 +21,13 @@ from fourfold.evaluation import TaskFile, contains, exact, numeric
         (numeric, "18 m2", "18", True),
         (numeric, "3/4", "0.75", True),
         (numeric, "3/4", "4", False),
+        (numeric, "3/1,000", "0.003", True),
+        (numeric, r"\boxed{70{,}000}", "70000", True),
+        (numeric, "1\\,070\N{NARROW NO-BREAK SPACE}000", "1070000", True),
+        (numeric, r"$-\dfrac{3}{4}$", "-0.75", True),
+        (numeric, r"-\$5", "-5", True),
+        (numeric, "It is \N{EN DASH}3.", "-3", True),
+        (numeric, "pages 2\N{EN DASH}3", "3", True),
         (numeric, "no idea", "0", False),
         (contains, "It is 18.", "18", True),
         *[
@@ -55,6 +62,7 @@ def test_files_as_people_save_them(tmp_path, name, text):
     [
         ("a.csv", "task,expected\na,1,234\n", "line 2: 3 fields under 2"),
         ("a.csv", 'task,expected\n"a,1\nb,2\n', "unexpected end"),
+        ("a.tsv", 'task\texpected\n"Hamlet" is by?\tS\n', "line 2: .* double each quote"),
         ("a.csv", "task;expected\na;1\n", "with ',' between"),
         ("a.csv", "task,task,expected\na,b,1\n", "given once"),
         ("a.csv", "task,expected\na, \n", "'expected' is empty"),

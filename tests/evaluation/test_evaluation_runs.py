@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import sys
+import threading
 from itertools import count
 
 import pytest
@@ -81,6 +82,28 @@ async def test_changed_settings_reuse_nothing():
             assert (await one(agent.replace(**change), TASKS[:1]))["reused"] == 0, change
         assert (await one(agent.replace(model=server.chat()), TASKS[:1]))["reused"] == 1
         assert (await one(agent, [("Another", "1")]))["reused"] == 0
+
+
+async def test_agents_that_look_alike_do_not_share_runs():
+    store = MemoryStore()
+    agents = {answer: Agent(saying(answer), store=store) for answer in "12"}
+    assert [found.success for found in (await evaluate(agents, TASKS)).results] == [0.8, 0.2]
+
+
+async def test_a_judge_that_gave_no_verdict_is_asked_again():
+    judge = Judge(ScriptedModel(*["Hmm."] * 3, lambda _: '{"reason": "", "correct": true}'))
+    agent = Agent(saying("one"))
+    assert (await one(agent, TASKS[:1], scorer=judge))["errors"] == 1
+    assert (await one(agent, TASKS[:1], scorer=judge))["solved"] == 1
+    await one(agent, TASKS[:1], scorer=judge, fresh=True)
+    assert len(await agent.store.runs(agent="judge")) == 1
+
+
+async def test_a_slow_scorer_does_not_hold_up_other_runs():
+    def scorer(answer, expected):
+        return threading.current_thread() is not threading.main_thread()
+
+    assert (await one(Agent(saying("1")), TASKS[:1], scorer=scorer))["solved"] == 1
 
 
 async def test_the_limit_counts_judges_and_earlier_attempts():

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from dataclasses import replace
 
 import pytest
 import pytest_asyncio
@@ -81,16 +82,22 @@ async def test_plan_trials_and_tree(view):
 
 
 async def test_bars_overlap_only_where_the_work_did(view):
+    both = asyncio.Barrier(2)
+
     @tool(effect="read")
     async def wait(name: str):
-        await asyncio.sleep(0.2)
+        if name != "c":
+            await both.wait()
 
     llm = ScriptedModel(
         [call("wait", name="a"), call("wait", name="b")], call("wait", name="c"), ""
     )
-    page = await view((await Agent(llm, tools=[wait], limits=Limits(steps=2)).run("Go")).events)
+    events = (await Agent(llm, tools=[wait], limits=Limits(steps=2)).run("Go")).events
+    # A second for each event, so that the bars follow their order and not the machine's speed.
+    page = await view([e.but(meta=replace(e.meta, at=e.seq, seconds=0)) for e in events])
     a, b, c = [await bar.bounding_box() for bar in await page.locator(".track .call").all()]
-    assert b["x"] < a["x"] + a["width"] / 2 < b["x"] + b["width"] <= c["x"] + 1
+    ends = [bar["x"] + bar["width"] for bar in (a, b)]
+    assert max(a["x"], b["x"]) < min(ends) and max(ends) < c["x"]
 
 
 async def test_keyboard_and_both_themes(view):

@@ -99,9 +99,9 @@ def _call(kind: str, name: str, arguments: Json, status: str) -> Line:
     return Line(kind, call_text(name, arguments), status, details={"Arguments": whole})
 
 
-def call_text(name: str, arguments: Json) -> str:
+def call_text(name: str, arguments: Json, limit: int = MAX_DETAIL) -> str:
     pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
-    return f"{name}({shorten(', '.join(pairs), MAX_DETAIL)})" if name else "a call"
+    return f"{name}({shorten(', '.join(pairs), limit)})" if name else "a call"
 
 
 def step_text(step: m.PlanStep) -> str:
@@ -119,6 +119,20 @@ def clip(text: str, limit: int = MAX_DETAIL) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    if 0 < cost < 0.001:
+        return "<$0.000001" if cost < 0.000001 else f"${cost:.6f}"
+    return f"${cost:,.4f}"
+
+
+def usage_text(usage: Usage) -> str:
+    cost = "cost unknown" if usage.cost is None else dollars(usage.cost)
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    return f"{count(usage.requests, 'request')}, {tokens}, {cost}"
 
 
 def duration(seconds: float) -> str:
