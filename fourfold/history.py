@@ -87,10 +87,12 @@ class AssistantMessage(_Lean):
     """Names the provider that `native` came from, and the only one that it may go back to."""
     native: Any = None
     """The provider's own form, as JSON, where text and calls do not say it all (thinking, say)."""
+    is_report: bool = False
+    """It ends a turn that gave no answer, and may quote the turn's calls and their errors."""
 
     def portable(self) -> AssistantMessage:
         """The message without what is bound to a provider or to the messages before it."""
-        return AssistantMessage(text=self.text, calls=self.calls)
+        return AssistantMessage(text=self.text, calls=self.calls, is_report=self.is_report)
 
 
 class ToolResults(_Lean):

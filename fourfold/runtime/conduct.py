@@ -145,7 +145,7 @@ def seal(ctx: Context, opening: Opening, state: State, output: str) -> Release:
         has_calls = any(isinstance(message, ToolResults) for message in added)
         work = "" if has_calls else work_so_far(ctx.run.journal.events)
         output = "\n".join(filter(None, (output, "[interrupted]", work)))
-    said = AssistantMessage(text=output or "(no answer)")
+    said = AssistantMessage(text=output or "(no answer)", is_report=state != "completed")
     if not isinstance(last, AssistantMessage):
         added.append(said)
     elif last.text != output:  # An answer that was not accepted.

@@ -127,11 +127,12 @@ class Store(Resource, ABC):
         run_id: str | None = None,
         states: Collection[State] = (),
         except_prefix: str = "",
+        oldest_first: bool = False,
         limit: int | None = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
-        """The runs that match every filter given, newest first. Those whose id begins with
-        `except_prefix` are left out."""
+        """The runs that match every filter given, newest first by default. Those whose id begins
+        with `except_prefix` are left out."""
 
     @abstractmethod
     async def conversations(

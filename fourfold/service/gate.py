@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -125,7 +126,8 @@ class Gate:
 def _check_json(body: bytearray) -> None:
     """Strictly, since NaN and lone surrogates could be neither stored nor sent back."""
     try:
-        is_too_deep = nesting(from_json(body, allow_inf_nan=False)) > MAX_NESTING
+        is_too_deep = nesting(parsed := from_json(body)) > MAX_NESTING
+        json.dumps(parsed, allow_nan=False)  # Unlike the parser, it also refuses 1e999.
     except ValueError as error:
         if not (is_too_deep := "recursion limit" in str(error)):
             raise HttpError(400, f"The body is not valid JSON: {error}.") from None

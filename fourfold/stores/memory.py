@@ -142,6 +142,7 @@ class MemoryStore(Store):
         run_id: str | None = None,
         states: Collection[State] = (),
         except_prefix: str = "",
+        oldest_first: bool = False,
         limit: int | None = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
@@ -157,7 +158,8 @@ class MemoryStore(Store):
             and run_id in (None, record.key.run_id)
             and not (except_prefix and record.key.run_id.startswith(except_prefix))
         )
-        return list(islice(found, offset, None if limit is None else offset + limit))
+        ordered = reversed(list(found)) if oldest_first else found
+        return list(islice(ordered, offset, None if limit is None else offset + limit))
 
     async def conversations(
         self,

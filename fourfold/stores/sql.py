@@ -208,6 +208,7 @@ class SqlStore(Store):
         run_id: str | None = None,
         states: Collection[State] = (),
         except_prefix: str = "",
+        oldest_first: bool = False,
         limit: int | None = 100,
         offset: int = 0,
     ) -> list[RunRecord]:
@@ -227,7 +228,8 @@ class SqlStore(Store):
         equal = {"agent": agent, "owner": owner, "conversation": conversation, "run_id": run_id}
         # SQLite takes a partial index only for a query that repeats its condition.
         where = "state <> 'running' AND state <> 'completed'" if index == "owner_state" else "TRUE"
-        return await self._list(index, where, equal, limit, offset, states, except_prefix)
+        order = "ASC" if oldest_first else "DESC"
+        return await self._list(index, where, equal, limit, offset, states, except_prefix, order)
 
     async def conversations(
         self,
@@ -255,6 +257,7 @@ class SqlStore(Store):
         offset: int,
         states: Collection[State] = (),
         except_prefix: str = "",
+        order: str = "DESC",
     ) -> list[RunRecord]:
         check_page(limit, offset)
         arguments: list[object] = [_MAX_ROWS if limit is None else limit, offset]
@@ -272,7 +275,7 @@ class SqlStore(Store):
         using = self._dialect.using.format(index) if index else ""
         sql = (
             f"SELECT {_RECORD} FROM fourfold_runs AS run{using}"
-            f" WHERE {where} ORDER BY id DESC LIMIT $1 OFFSET $2"
+            f" WHERE {where} ORDER BY id {order} LIMIT $1 OFFSET $2"
         )
         return [_record(row) for row in await self._run(query(sql, *arguments))]
 

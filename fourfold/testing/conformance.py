@@ -253,6 +253,7 @@ async def listings_are_filtered_and_newest_first(store: Store) -> None:
     _same(await _ids(store.runs(run_id="a")), "a a")
     _same(await _ids(store.runs(except_prefix="a", limit=2, offset=1)), "d c")
     _same(await _ids(store.runs(conversation="one")), "e d c a")
+    _same(await _ids(store.runs(conversation="one", oldest_first=True, limit=2, offset=1)), "c d")
     _same(await _ids(store.runs(agent="agent", owner="", conversation="one")), "d a")
     _same(await _ids(store.runs(states=UNFINISHED)), "a d b")
     _same(await _ids(store.runs(states=["completed", "failed"])), "e c a")

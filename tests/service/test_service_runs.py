@@ -212,6 +212,7 @@ async def test_past_its_limits_it_refuses():
             ("[" * 4000, "nested"),
             ('{"task": "\\ud800"}', "not valid JSON"),
             ('{"task": "x", "parameters": {"a": NaN}}', "not valid JSON"),
+            ('{"task": "x", "parameters": {"a": 1e999}}', "not valid JSON"),
             ('{"task": "x", "converation": "c"}', "converation"),
             ('{"task": "x", "run_id": "a/b"}', "run_id"),
             ('{"task": " "}', "not empty"),

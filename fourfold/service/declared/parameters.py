@@ -16,8 +16,6 @@ from fourfold.values import Json
 _PREFIX = "parameters."
 _MAX_REFERENCES = 100
 _JSON_START = re.compile(r'\s*(\{|\[\s*["{\[$])')
-_REPORT = re.compile(r"^(Work so far:|\[interrupted\])$", re.MULTILINE)
-"""How the runtime ends a turn without an answer. It goes on to quote calls and their errors."""
 Exchanges = list[UserMessage | AssistantMessage]
 
 
@@ -78,6 +76,6 @@ def transcript(messages: Exchanges) -> str:
     return "\n".join(
         f"Human:{message.text}"
         if isinstance(message, UserMessage)
-        else f"Assistant:{'(no answer)' if _REPORT.search(message.text) else message.text}"
+        else f"Assistant:{'(no answer)' if message.is_report else message.text}"
         for message in messages
     )

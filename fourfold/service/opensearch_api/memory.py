@@ -19,7 +19,6 @@ from fourfold.values import Json, shorten
 
 PageSize = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, lt=2**30)]
-_SPARE_TURNS = 128
 
 
 async def latest_turn(hub: Hub, memory_id: str, user: User, agent: str | None = None) -> RunRecord:
@@ -39,18 +38,9 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
             agent=agent, owner=owner, conversation=latest.conversation, **filters
         )
 
-    async def oldest(latest: RunRecord, count: int) -> list[RunRecord]:
-        """The store lists the newest first, so this feels for the other end."""
-        skipped, stride = 0, _SPARE_TURNS
-        while stride >= _SPARE_TURNS:
-            if await turns(latest, limit=1, offset=skipped + stride + count):
-                skipped, stride = skipped + stride, stride * 2
-            else:
-                stride //= 2
-        return (await turns(latest, limit=None, offset=skipped))[::-1][:count]
-
     async def memory(latest: RunRecord) -> Json:
-        [first] = await oldest(latest, 1) or [latest]  # It may have been deleted meanwhile.
+        # It may have been deleted meanwhile.
+        [first] = await turns(latest, oldest_first=True, limit=1) or [latest]
         return {
             "memory_id": first.conversation,
             "create_time": _timestamp(first.created),
@@ -102,7 +92,7 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
         memory_id: str, user: Caller, max_results: PageSize = 10, next_token: Offset = 0
     ) -> Json:
         latest = await latest_turn(hub, memory_id, user)
-        rest = (await oldest(latest, next_token + max_results + 1))[next_token:]
+        rest = await turns(latest, oldest_first=True, limit=max_results + 1, offset=next_token)
         page = [await message(turn) for turn in rest[:max_results]]
         return _page("messages", page, next_token, has_more=len(rest) > max_results)
 
