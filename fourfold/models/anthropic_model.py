@@ -35,8 +35,6 @@ class AnthropicModel(RemoteModel):
 
     provider = "anthropic"
 
-    _library = "fourfold.models.sdk_transport"
-
     def __init__(
         self,
         name: str,
@@ -54,8 +52,12 @@ class AnthropicModel(RemoteModel):
         headers: Mapping[str, str] | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
-        self._has_sdk_client = is_instance(client, "anthropic._base_client", "AsyncAPIClient")
-        if self._has_sdk_client:
+        has_sdk_client = is_instance(client, "anthropic._base_client", "AsyncAPIClient")
+        # Without a key the SDK would look for other credentials, and api_key="" wants none sent.
+        self._uses_sdk = has_sdk_client or (client is None and api_key != "")
+        if self._uses_sdk:
+            self._library = "fourfold.models.sdk_transport"
+        if has_sdk_client:
             if base_url or api_key:
                 raise ConfigurationError("an Anthropic client has its own base_url and api_key")
             base_url = str(client.base_url)
@@ -97,7 +99,7 @@ class AnthropicModel(RemoteModel):
         self._reader = AnthropicReader
 
     def _connect(self) -> Transport:
-        if self._client is not None and not self._has_sdk_client:
+        if not self._uses_sdk:
             transport = self._connect_directly({"anthropic-version": API_VERSION})
             self._require_key("ANTHROPIC_API_KEY")
             return transport

@@ -94,8 +94,6 @@ def _own_client(endpoint: Endpoint, timeout: float, placed: bool) -> anthropic.A
         )
     except anthropic.AnthropicError as error:
         raise ModelError(f"the Anthropic credentials cannot be used: {error}") from None
-    # The model has read the variables already, unless it was told to do without by api_key="".
-    client.api_key, client.auth_token = endpoint.key or None, None
     return client
 
 
