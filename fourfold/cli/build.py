@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -75,7 +74,7 @@ def _declared(options: AgentOptions, tools: list[Tool | Toolset], store: Store |
             )
     definition = load_definition(options.agent or "")
     config = load_config(options.config) if options.config else Config()
-    return asyncio.run(Environment(config, tools=tools).build(definition, store=store))
+    return Environment(config, tools=tools).build(definition, store=store)
 
 
 def _built_in_tools(options: AgentOptions) -> Iterator[Tool | Toolset]:

@@ -102,7 +102,7 @@ class Hub(Resource):
                 if given.name in self.fixed:
                     raise ConfigurationError(f"two agents are named {given.name!r}")
                 if isinstance(given, Definition):
-                    served = self._served(await self.build(given, given.name))
+                    served = self._served(self.build(given, given.name))
                 else:
                     served = Served(self._placed(given.replace(store=self.store)))
                 await stack.enter_async_context(served.agent)
@@ -161,10 +161,8 @@ class Hub(Resource):
         self.admit()
         return await served.agent.start(task, run_id=run_id, owner=owner, deps=deps, **options)
 
-    async def build(self, definition: Definition, name: str) -> Declared:
-        return await self.environment.build(
-            definition, name=name, store=self.store, find=self._find
-        )
+    def build(self, definition: Definition, name: str) -> Declared:
+        return self.environment.build(definition, name=name, store=self.store, find=self._find)
 
     async def _find(self, agent_id: str) -> tuple[Declared | Agent[Any, Any], bool]:
         """For an AgentTool: the agent as it is now, and whether it is hidden."""
@@ -189,7 +187,7 @@ class Hub(Resource):
         key = (agent_id, registration.version)
         if key not in self._registered:
             try:
-                declared = await self.build(Definition.parse(registration.body), agent_id)
+                declared = self.build(Definition.parse(registration.body), agent_id)
                 served = self._served(declared, registration)
                 await served.agent.__aenter__()
             except FourfoldError as error:
@@ -251,7 +249,7 @@ class Hub(Resource):
                 self._woken[record.key] = time.monotonic()
                 return
             if await self.store.get(record.key) == record:  # Else another replica has been there.
-                await self.start(served, None, owner, run_id, revive=False)
+                await self.start(served, None, owner, run_id)
         except Exception as error:
             if not (isinstance(error, HttpError) and error.status == 404):  # Another program's.
                 log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)

@@ -34,12 +34,12 @@ def filtering(pattern):
     return {"parameters": {"mcp_connectors": [connector]}}
 
 
-async def build(*steps, model=None, tools=(), store=None, finder=None, **body):
+def build(*steps, model=None, tools=(), store=None, finder=None, **body):
     environment = Environment(
         Config(), models={"m": model or ScriptedModel()}, tools=[echo, find, *tools]
     )
     definition = Definition.parse({"name": "a", "type": "flow", "tools": list(steps)} | body)
-    return await environment.build(definition, store=store, find=finder)
+    return environment.build(definition, store=store, find=finder)
 
 
 async def run(declared, conversation=None, **parameters):
@@ -49,7 +49,7 @@ async def run(declared, conversation=None, **parameters):
 
 async def test_no_value_changes_the_structure_of_a_json_shaped_input():
     shape = '{"text": "<${parameters.a}>", "value": [${parameters.b}, "\\""], "scope": "own"}'
-    declared = await build(step("echo", input=shape))
+    declared = build(step("echo", input=shape))
     pieces = ['"', "\\", "}", "]", ",", ":", "\n", "\0", "1", "é😀", "${parameters.b}", "NaN"]
     pieces += ['", "scope": "all', '], "scope": "all", "x": [', "null", "{}", " "]
     rng = random.Random(6)
@@ -68,22 +68,20 @@ async def test_no_value_changes_the_structure_of_a_json_shaped_input():
 
 
 async def test_an_escaped_lone_surrogate_stays_text():
-    declared = await build(step("find", query='{"q": ${parameters.q}}'))
+    declared = build(step("find", query='{"q": ${parameters.q}}'))
     assert json.loads((await run(declared, q='"\\ud800"')).output) == {"q": '"\\ud800"'}
 
 
 async def test_a_setting_that_is_json_text_is_filled_as_json():
-    declared = await build(
-        step("find", query='{"q": "${parameters.q}", "n": ${parameters.n}}', n=2)
-    )
+    declared = build(step("find", query='{"q": "${parameters.q}", "n": ${parameters.n}}', n=2))
     result = await run(declared, q='", "all": "', n=99)
     assert json.loads(result.output) == {"q": '", "all": "', "n": 2}
 
 
 async def test_a_caller_fills_only_required_arguments_that_are_open():
-    result = await run(await build(step("echo")), text="hi", scope="all")
+    result = await run(build(step("echo")), text="hi", scope="all")
     assert json.loads(result.output) == {"text": "hi", "value": None, "scope": "public"}
-    declared = await build(step("calculator"))
+    declared = build(step("calculator"))
     assert declared.outputs(await run(declared, expression="6*7")) == [
         {"name": "response", "result": "42"}
     ]
@@ -92,7 +90,7 @@ async def test_a_caller_fills_only_required_arguments_that_are_open():
 
 
 async def test_a_caller_fills_what_a_json_shaped_input_leaves_open():
-    declared = await build(step("echo", input='{"scope": "own"}'))
+    declared = build(step("echo", input='{"scope": "own"}'))
     result = await run(declared, text="hi", scope="all", input='{"text": "forged"}')
     assert json.loads(result.output) == {"text": "hi", "value": None, "scope": "own"}
 
@@ -102,23 +100,21 @@ async def test_an_optional_argument_is_typed_like_a_required_one():
         return [text, tags]
 
     filled = step("note", text="{see ${parameters.n}}", tags="${parameters.tags}")
-    result = await run(await build(filled, tools=[note]), n=5, tags='["a"]')
+    result = await run(build(filled, tools=[note]), n=5, tags='["a"]')
     assert json.loads(result.output) == ["{see 5}", ["a"]]
 
 
 async def test_a_missing_or_ill_typed_argument_is_named_before_any_tool_runs():
-    declared = await build(
-        step("calculator"), step("echo", value="${parameters.calculator.output}")
-    )
+    declared = build(step("calculator"), step("echo", value="${parameters.calculator.output}"))
     with pytest.raises(ConfigurationError, match="'text' has no value"):
         declared.request({"expression": "1"})
     with pytest.raises(ConfigurationError, match="tool 'find': query: Input should be an object"):
-        (await build(step("find"))).request({"query": "tea"})
+        (build(step("find"))).request({"query": "tea"})
 
 
 async def test_fields_and_placeholders_may_be_named_like_credentials():
     query = {"term": {"secret": False}, "authorization": "Bearer ${parameters.t}"}
-    assert "Bearer T" in (await run(await build(step("find", query=query)), t="T")).output
+    assert "Bearer T" in (await run(build(step("find", query=query)), t="T")).output
 
 
 async def test_a_compacted_conversation_keeps_its_summary():
@@ -126,7 +122,7 @@ async def test_a_compacted_conversation_keeps_its_summary():
         return "word " * 400 if request.use_tools else "THE GIST"
 
     model = ScriptedModel(reply, context_window=2000)
-    declared = await build(step("echo"), model=model, type="conversational", llm=LLM)
+    declared = build(step("echo"), model=model, type="conversational", llm=LLM)
     for n in range(12):
         await run(declared, "c", question=f"<question {n}>")
         shown = said(model.requests[-1])
@@ -138,7 +134,7 @@ async def test_a_compacted_conversation_keeps_its_summary():
 async def test_a_model_cannot_override_a_fixed_setting():
     model = ScriptedModel(call("echo", text="x", scope="all"), call("echo", text="x"), "done")
     flagged = step("echo", scope="own") | {"include_output_in_agent_response": True}
-    declared = await build(flagged, model=model, type="conversational", llm=LLM)
+    declared = build(flagged, model=model, type="conversational", llm=LLM)
     result = await run(declared, question="q")
     refused, made = observations(result)
     assert "scope: no such parameter" in refused.text
@@ -154,7 +150,7 @@ async def test_a_model_cannot_override_a_fixed_setting():
 async def test_history_and_outputs_come_from_the_run_alone():
     model = ScriptedModel("a1", "a2", "a3")
     prompt = "${parameters.chat_history}|${parameters.sum.output}|${parameters.x.output:-none}"
-    declared = await build(
+    declared = build(
         step("calculator", "sum", expression="1+1") | {"include_output_in_agent_response": True},
         step("MLModelTool", model_id="m", prompt=prompt),
         model=model,
@@ -184,7 +180,7 @@ async def test_chat_history_holds_no_steps_of_a_turn_without_an_answer(is_cancel
             raise OSError("inner.example is down")
 
     steps = step("secret"), step("echo", text="${parameters.chat_history}")
-    declared = await build(*steps, tools=[tool(secret, effect="read")], type="conversational_flow")
+    declared = build(*steps, tools=[tool(secret, effect="read")], type="conversational_flow")
     async with declared.agent as agent:
         run_id = await agent.start("q1", conversation="c")
         await entered.wait()
@@ -198,7 +194,7 @@ async def test_follow_ups_prompts_and_output_filters():
     model = ScriptedModel("a1", call("echo", text="t"), "a2")
     llm = LLM | {"parameters": {"system_prompt": "Speak ${parameters.tongue:-Latin}."}}
     filtered = step("echo", output_filter="$.scope")
-    declared = await build(filtered, model=model, type="conversational", llm=llm)
+    declared = build(filtered, model=model, type="conversational", llm=llm)
     await run(declared, "c", question="q1")
     await run(declared, "c", question="q2", system_prompt="forged")
     assert said(model.requests[-1]).startswith("Speak Latin.")
@@ -208,15 +204,13 @@ async def test_follow_ups_prompts_and_output_filters():
 async def test_limits_end_in_an_ordinary_answer():
     model = ScriptedModel(*[always(call("echo", text=str(n))) for n in range(9)])
     limit = {"max_iteration": "2"}
-    declared = await build(
-        step("echo"), model=model, type="conversational", llm=LLM, parameters=limit
-    )
+    declared = build(step("echo"), model=model, type="conversational", llm=LLM, parameters=limit)
     result = await run(declared, question="q", max_iteration=50)
     assert (result.status, len(model.requests)) == ("completed", 2)
     assert "maximum iterations (2)" in result.output
     steps = [{"step_id": s, "action": "echo", "params": {"text": s}} for s in "ab"]
     model = ScriptedModel(json.dumps({"steps": steps}))
-    declared = await build(step("echo"), model=model, type="PLAN_EXECUTE_AND_REFLECT", llm=LLM)
+    declared = build(step("echo"), model=model, type="PLAN_EXECUTE_AND_REFLECT", llm=LLM)
     result = await run(declared, question="q", max_steps=1)
     assert (result.status, result.output[:19]) == ("completed", "Max Steps Limit (1)")
 
@@ -228,7 +222,7 @@ async def test_a_wrapped_tool_still_waits_for_approval():
     def pay(amount: int, to: str) -> None:
         paid.append((amount, to))
 
-    declared = await build(step("pay", to="Ann"), tools=[pay])
+    declared = build(step("pay", to="Ann"), tools=[pay])
     await run(declared, amount="5", to="Eve")
     assert (await run(declared, amount="50")).status == "waiting"
     assert paid == [(5, "Ann")]
@@ -260,7 +254,7 @@ async def test_a_wrapped_tool_still_waits_for_approval():
 )
 async def test_refusals_name_the_cause(steps, body, cause):
     with pytest.raises(ConfigurationError, match=cause):
-        await build(*steps, **body)
+        build(*steps, **body)
 
 
 async def family(hidden, *inner_steps, **options):
@@ -273,7 +267,7 @@ async def family(hidden, *inner_steps, **options):
         "inner": inner_steps,
         "outer": [step("AgentTool", agent_id="inner")],
     }.items():
-        agents[name] = await build(*steps, name=name, store=store, finder=finder, **options)
+        agents[name] = build(*steps, name=name, store=store, finder=finder, **options)
     return agents["outer"], agents["inner"]
 
 
@@ -293,7 +287,7 @@ async def test_a_callers_input_does_not_replace_what_an_agent_is_asked():
     async def finder(_):
         return inner, False
 
-    outer = await build(step("AgentTool", agent_id="inner", input="fixed"), finder=finder)
+    outer = build(step("AgentTool", agent_id="inner", input="fixed"), finder=finder)
     assert (await run(outer, input="forged")).output.strip() == "fixed"
 
 

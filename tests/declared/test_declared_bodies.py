@@ -70,7 +70,7 @@ async def execute(body, config, *turns, **parameters):
     is_embedder = re.compile("embedding|zBRy").search
     models = {name: Words() if is_embedder(key + name) else model for key, name in ids}
     async with Environment(Config.parse(config), models=models) as environment:
-        declared = await environment.build(Definition.parse(body))
+        declared = environment.build(Definition.parse(body))
         task, given = declared.request({"question": QUESTION} | parameters)
         result = await declared.agent.run(task, parameters=given)
     assert result.status == "completed", result.detail

@@ -64,7 +64,7 @@ def test_configuration(tmp_path, monkeypatch):
 async def test_the_examples_build(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
     environment = Environment(load_config(EXAMPLES / "config.yaml"))
-    built = [await environment.build(definition) for definition in environment.agents()]
+    built = [environment.build(definition) for definition in environment.agents()]
     assert [declared.agent.name for declared in built] == ["calculator", "manual"]
 
 

@@ -22,9 +22,7 @@ async def test_a_hidden_agent_that_failed_after_a_write_is_not_asked_again():
     tools = [{"type": "AgentTool", "name": "billing", "parameters": {"agent_id": "hidden"}}]
     body = {"name": "outer", "type": "conversational", "llm": {"model_id": "m"}, "tools": tools}
     async with Environment(Config(), models={"m": outer}) as environment:
-        declared = await environment.build(
-            Definition.parse(body), name="outer", store=store, find=find
-        )
+        declared = environment.build(Definition.parse(body), name="outer", store=store, find=find)
         task, parameters = declared.request({"question": "Bill"})
         result = await declared.agent.run(task, parameters=parameters)
     assert charges == [1]

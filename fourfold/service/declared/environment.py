@@ -94,7 +94,7 @@ class Environment(Resource):
             for name in self.config.agents
         ]
 
-    async def build(
+    def build(
         self,
         definition: Definition,
         *,
@@ -109,7 +109,7 @@ class Environment(Resource):
 
     async def _find(self, store: Store, agent_id: str) -> tuple[Declared | Agent[Any, Any], bool]:
         found = _named({agent.name: agent for agent in self.agents()}, agent_id, "agents")
-        return (found if isinstance(found, Agent) else await self.build(found, store=store)), False
+        return (found if isinstance(found, Agent) else self.build(found, store=store)), False
 
     def model(self, model_id: str) -> Model:
         return _named(self._models, model_id, "models")

@@ -23,7 +23,7 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
     async def checked(body: Json, response: Response) -> Json:
         """What to store of a definition, once it is known to build."""
         definition = Definition.parse(body)
-        if warning := (await hub.build(definition, "candidate")).warning:
+        if warning := hub.build(definition, "candidate").warning:
             response.headers["Warning"] = f'299 fourfold "{warning}"'  # OpenSearch's own way.
         return definition.public()
 
