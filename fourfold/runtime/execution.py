@@ -9,7 +9,15 @@ from concurrent.futures import Future
 from typing import Literal
 
 from fourfold.errors import ReplayError
-from fourfold.messages import ActionStarted, Approval, Event, Noted, Observation, RunEntered
+from fourfold.messages import (
+    ActionStarted,
+    Approval,
+    Event,
+    Noted,
+    Observation,
+    RunEnded,
+    RunEntered,
+)
 from fourfold.runtime.audience import Voice
 from fourfold.runtime.budget import Budget, Limits
 from fourfold.runtime.guard import Guard, Tally
@@ -84,6 +92,8 @@ class Execution:
             if meta.usage:
                 self.budget.usage += meta.usage
                 self.budget.requests += meta.usage.requests
+            if isinstance(event, RunEnded):  # It also counts what a request cut short had spent.
+                self.budget.usage = event.usage
             if meta.digest:
                 self.recorded[meta.path] = index
                 self.count_turn(event)

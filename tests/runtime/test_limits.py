@@ -4,7 +4,8 @@ from itertools import count
 import pytest
 from support import observations
 
-from fourfold import Agent, ConfigurationError, Limits, ModelError, tool
+from fourfold import Actor, Agent, ConfigurationError, Context, Limits, ModelError, Request, tool
+from fourfold.models import ModelRequest
 from fourfold.testing import ScriptedModel, call
 
 
@@ -63,6 +64,22 @@ async def test_a_spent_budget_buys_no_closing_call(limits, reason, requests):
     result = await Agent(pinging(price=0.1), tools=[ping], limits=limits).run("go")
     assert (result.status, result.reason, result.usage.requests) == ("stopped", reason, requests)
     assert 'ping({"n":0}) -> 0' in result.output
+
+
+async def test_what_a_request_spent_before_it_raised_still_counts_after_a_resume():
+    class Poll(Request[str]):
+        pass
+
+    class Pollster(Actor):
+        async def answer(self, request: Poll, ctx: Context) -> str:
+            replies = [await ctx.complete(ModelRequest(ctx.history)) for _ in range(2)]
+            return replies[-1].message.text
+
+    model = ScriptedModel("a", ModelError("down"), "a", "b")
+    agent = Agent(model, actors=[Pollster()], strategy=lambda ctx: ctx.ask(Poll()))
+    with pytest.raises(ModelError):
+        await agent.run("go", run_id="r")
+    assert (await agent.resume("r")).usage.requests == 3
 
 
 async def test_a_cost_limit_that_cannot_be_kept_is_an_error():
