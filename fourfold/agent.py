@@ -59,7 +59,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     parameters: Mapping[str, Any] | None
     """Named JSON values for a flow's templates."""
     revive: bool
-    """When resuming: False leaves a cancelled run as it is."""
+    """When resuming: go on even with a run that was cancelled on purpose."""
 
 
 class Agent(Generic[Output, Deps]):
@@ -172,10 +172,10 @@ class Agent(Generic[Output, Deps]):
         *,
         deps: Deps | None = None,
         owner: str | None = None,
-        revive: bool = True,
+        revive: bool = False,
     ) -> Result[Output]:
-        """Go on from the journal. No finished model or tool call is made again. A cancelled run
-        goes on too, unless `revive` is False."""
+        """Go on from the journal. No finished model or tool call is made again. A run that was
+        cancelled on purpose stays so, unless `revive` is True."""
         options: Any = {"run_id": run_id, "deps": deps, "owner": owner, "revive": revive}
         return await self._finish(None, options)
 
@@ -296,7 +296,7 @@ class Agent(Generic[Output, Deps]):
         run_id = os.urandom(12).hex() if run_id is None else run_id
         key = self._host.key(run_id, options.get("owner"))
         if task is None:
-            return key, "revive" if options.get("revive", True) else "resume", None
+            return key, "revive" if options.get("revive") else "resume", None
         return key, "start", self._start(task, options)
 
     def _start(self, task: Task, options: RunOptions[Deps]) -> RunStarted:

@@ -181,7 +181,9 @@ def _go_on(run: StoredRun, flags: AgentOptions, terminal: Terminal, before: Any 
     built = build(_options(run, flags), run.store)
     if state_of(run.record) == "running":
         notice("Another process is working on this run, so this one follows it.")
-    Watch(built, run.record.key, terminal, shown=len(run.events)).to_the_end(before=before)
+    # Ctrl-C cancels a run, and `resume` takes that back. A decision does not.
+    revive = before is None and run.record.state == "cancelled"
+    Watch(built, run.record.key, terminal, len(run.events), revive).to_the_end(before=before)
 
 
 def _options(run: StoredRun, flags: AgentOptions) -> AgentOptions:

@@ -32,6 +32,7 @@ class Watch:
     terminal: Terminal
     shown: int = 0
     """The number of the last event that needs no showing."""
+    revive: bool = False
 
     def __post_init__(self) -> None:
         self._agent = self.built.agent
@@ -76,7 +77,7 @@ class Watch:
             if before:
                 await before(self._agent)
             try:
-                result = await self._follow(first or self._resumption())
+                result = await self._follow(first or self._resumption(self.revive))
             except ConflictError:  # A turn that was refused is not kept.
                 if self._setup and not await self._stored():
                     forget([self._setup])
@@ -87,9 +88,11 @@ class Watch:
         is_named = self.built.options.store is not None
         return result, decisions.next_commands(run, name_store=is_named) if run else []
 
-    def _resumption(self) -> Stream[Any]:
+    def _resumption(self, revive: bool = False) -> Stream[Any]:
         _, owner, run_id = self.key
-        return self._agent.stream(None, run_id=run_id, owner=owner or None, deps=self.built.deps)
+        return self._agent.stream(
+            None, run_id=run_id, owner=owner or None, deps=self.built.deps, revive=revive
+        )
 
     async def _stored(self) -> StoredRun | None:
         record = await self._agent.store.get(self.key)

@@ -206,8 +206,9 @@ class _Entrant:
         self._check_limit()
         if self.summary.stopped:
             raise _Skipped
+        run = agent.stream(None if events else task, run_id=run_id, deps=self.deps, revive=True)
         try:
-            async with agent.stream(None if events else task, run_id=run_id, deps=self.deps) as run:
+            async with run:
                 async for event in run:
                     if event.seq > len(events):
                         events.append(event)

@@ -57,7 +57,8 @@ async def goes_on(
         return any([await store.decision(record.key, a.id) for a in pending_approvals(events)])
     # A retried request wants the answer that its first try was cut off from.
     last = events[-1]
-    return purpose == "start" and isinstance(last, RunEnded) and last.reason == "caller_left"
+    was_cut_off = isinstance(last, RunEnded) and last.reason == "caller_left"
+    return was_cut_off and purpose in ("start", "resume")
 
 
 async def claim(store: Store, record: RunRecord, holder: str) -> bool:

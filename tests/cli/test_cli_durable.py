@@ -1,5 +1,6 @@
 import asyncio
 import importlib.util
+import json
 import shlex
 import signal
 import sqlite3
@@ -141,6 +142,14 @@ async def test_ctrl_c_then_resume_goes_on_with_the_same_strategy_and_store(cli):
         assert (await cli.finish(process)).code == 130
         done = await cli("resume", "r", server=server)
     assert done.code == 0 and "model 42." in done.out and "calculator" not in done.out
+
+
+async def test_a_repeated_approval_does_not_revive_a_cancelled_run(cli):
+    waiting = await cli("run", "Refund.", "--agent", "desk:agent", "--run-id", "r", "--json")
+    approval = json.loads(waiting.out)["approvals"][0]["id"]
+    await cli("approve", "r", approval, "--no-resume")
+    await cli("cancel", "r")
+    assert ((await cli("approve", "r", approval)).code, ledger(cli)) == (130, [])
 
 
 async def test_a_run_goes_on_with_the_files_that_it_began_with(cli):

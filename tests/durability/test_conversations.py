@@ -47,7 +47,7 @@ async def test_a_new_turn_on_a_waiting_conversation_names_the_approval(store):
     assert (await agent.cancel(waiting.run_id)).status == "cancelled"
     assert (await agent.run("hello", conversation="c", run_id="second")).output == "hi"
     with pytest.raises(ConflictError, match="later turn"):
-        await agent.resume(waiting.run_id)
+        await agent.resume(waiting.run_id, revive=True)
     with pytest.raises(ConflictError, match="waits for nothing"):
         await agent.approve(waiting.run_id, waiting.approvals[0].id)
 

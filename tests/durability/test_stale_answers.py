@@ -121,7 +121,7 @@ async def test_without_revive_a_cancelled_run_stays_cancelled(desk):
     agent = desk.agent()
     await agent.approve("r", waiting.approvals[0].id)
     await agent.cancel("r")
-    assert (await agent.resume("r", revive=False)).status == "cancelled"
+    assert (await agent.resume("r")).status == "cancelled"
     assert desk.refunds == []
-    assert (await agent.resume("r")).status == "completed"
+    assert (await agent.resume("r", revive=True)).status == "completed"
     assert desk.refunds == [1]

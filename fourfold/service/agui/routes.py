@@ -31,7 +31,6 @@ def router(hub: Hub) -> APIRouter:
         task, after = None, 0
         if request.resume:
             options["run_id"], after = await _answer_interrupts(hub, served, request, user)
-            options["revive"] = False
         else:
             earlier = await hub.record(request.run_id, user)
             if earlier and earlier.key.agent != agent_id:
