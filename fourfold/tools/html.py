@@ -2,28 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from typing import Any
 from urllib.parse import urljoin
 
+import webencodings
 from lxml import etree
 
-# Pages that declare the first use characters of the second, and browsers allow it.
-_SUPERSETS = {
-    "ascii": "cp1252",
-    "iso8859-1": "cp1252",
-    "euc_kr": "cp949",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "big5": "big5hkscs",
-    "shift_jis": "cp932",
-}
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _DECLARATION = re.compile(rb"""<(?:meta[^<>]*charset|\?xml[^<>]*encoding)\s*=[\s"']*([\w.:-]+)""")
 _MAX_DEPTH = 1000
 _MAX_BASE_CHARS = 300
@@ -48,16 +33,8 @@ _AROUND = {
 
 def decode(content: bytes, charset: str | None = None, errors: str = "strict") -> str:
     """Text by its byte order mark, or else by `charset`, or else as UTF-8."""
-    marked = _MARKS.get(content[:3]) or _MARKS.get(content[:2])
-    label = (marked or charset or "utf-8").lower().removeprefix("x-")  # Into Python's spelling.
-    try:
-        name = codecs.lookup(label.replace("windows-", "cp").replace("cp31j", "cp932")).name
-        # Python's own codecs are no charsets, and punycode takes quadratic time.
-        if name in ("punycode", "idna", "undefined", "unicode-escape", "raw-unicode-escape"):
-            raise LookupError(name)
-        return content.decode(_SUPERSETS.get(name, name), errors)
-    except LookupError:
-        return content.decode("utf-8", errors)
+    encoding = webencodings.lookup(charset or "") or webencodings.UTF8
+    return str(webencodings.decode(content, encoding, errors)[0])
 
 
 def declared_charset(html: bytes) -> str | None:
