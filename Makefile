@@ -17,7 +17,9 @@ MAKEOVERRIDES :=
 demo: $(VENV)/.demo
 	@printf %s "$$TASK" | $(BIN)/fourfold run -
 
+# Tests start many interpreters, which would each compile the package where none may write bytecode.
 test: setup
+	@$(BIN)/python -m compileall -q fourfold
 	$(BIN)/python -m pytest
 
 # Exports each strategy's trace to real Phoenix and Jaeger. It needs bubblewrap and micromamba.
