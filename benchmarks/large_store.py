@@ -151,7 +151,7 @@ async def waiting(agent: Agent, task: str) -> dict[str, str]:
         async for event in run:
             if isinstance(event, ActionStarted):
                 run.cancel()
-    result = await agent.resume(run.run_id, owner="ana")
+    result = await agent.resume(run.run_id, owner="ana", revive=True)
     return {"run_id": run.run_id, "approval_id": result.approvals[0].id}
 
 
