@@ -214,7 +214,9 @@ class _Api:
         run_id = record.key.run_id
         with served.refusing(user):
             await decide(owner=user.name)
-            await self._hub.start(served, None, user.name, run_id)
+            # A resume would go on with a run whose caller left, and a repeated decision must not.
+            if record.state != "cancelled":
+                await self._hub.start(served, None, user.name, run_id)
             return await self._answer(served, run_id, record.conversation, mode, user)
 
     async def _answer(

@@ -84,6 +84,25 @@ async def test_a_decision_lets_the_run_go_on(verb, mode, tmp_path):
     assert refunds == (["A1"] if verb == "approve" else [])
 
 
+async def test_a_decision_sent_again_does_not_revive_a_run_whose_caller_left():
+    thinking = asyncio.Event()
+
+    async def stall_once(_):
+        if not thinking.is_set():
+            thinking.set()
+            await asyncio.Event().wait()
+        return "Over."
+
+    async with service(agents=[desk([], stall_once, "Over.")]) as s:
+        run = (await s.ana.post(RUNS, json={"task": "Refund", "run_id": "r"})).json()
+        agent, approval = s.hub.fixed["agent"].agent, run["approvals"][0]["id"]
+        await agent.approve("r", approval, owner="ana")
+        async with agent.stream(None, run_id="r", owner="ana"):
+            await thinking.wait()
+        again = await s.ana.post(f"/v1/runs/r/approvals/{approval}/approve")
+    assert again.json()["status"] == "cancelled"
+
+
 async def test_the_runs_of_an_agent_that_is_gone_can_be_read_and_cancelled(tmp_path):
     refunds, store = [], f"sqlite:///{tmp_path}/db"
     async with service(agents=[desk(refunds)], store=store) as s:
