@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -39,6 +40,12 @@ class Meta:
     usage: Usage | None = None
     digest: str = ""
     """Of the request that it answers. Replay compares it with what the code asks now."""
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The paths around a `Meta.path`, nearest first."""
+    while path := path.rpartition(".")[0]:
+        yield path
 
 
 class Message(Frozen):

@@ -26,11 +26,11 @@ from fourfold.messages import (
     Think,
     Thought,
 )
+from fourfold.messages.base import ancestors
 from fourfold.models.base import Model, ModelRequest, Reply, Usage
 from fourfold.result import describe_call
 from fourfold.runtime.audience import Silence
 from fourfold.runtime.bus import Route
-from fourfold.runtime.execution import ancestors
 from fourfold.runtime.halts import Abandoned, Refused, Stop
 from fourfold.tools.callback import is_subclass
 

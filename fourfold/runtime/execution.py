@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Literal
 
@@ -18,6 +17,7 @@ from fourfold.messages import (
     RunEnded,
     RunEntered,
 )
+from fourfold.messages.base import ancestors
 from fourfold.runtime.audience import Voice
 from fourfold.runtime.budget import Budget, Limits
 from fourfold.runtime.guard import Guard, Tally
@@ -28,11 +28,6 @@ from fourfold.telemetry.logs import log
 from fourfold.telemetry.spans import Tracing
 
 _IDLE_TICKS = 1000
-
-
-def ancestors(path: str) -> Iterator[str]:
-    while path := path.rpartition(".")[0]:
-        yield path
 
 
 class Execution:

@@ -20,7 +20,7 @@ _EXAMPLE = {"name": "sums", "type": "flow", "tools": [{"type": "calculator"}]}
 
 
 def add_routes(routes: APIRouter, hub: Hub) -> None:
-    async def checked(body: Json, response: Response) -> Json:
+    def checked(body: Json, response: Response) -> Json:
         """What to store of a definition, once it is known to build."""
         definition = Definition.parse(body)
         if warning := hub.build(definition, "candidate").warning:
@@ -42,7 +42,7 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
         body: Annotated[Json, Body(examples=[_EXAMPLE])], user: Caller, response: Response
     ) -> Json:
         user.require_admin()
-        return {"agent_id": (await hub.registry.add(await checked(body, response), user)).id}
+        return {"agent_id": (await hub.registry.add(checked(body, response), user)).id}
 
     @routes.get("/agents/_search")
     @routes.post("/agents/_search")
@@ -90,7 +90,7 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
         if str(body.get("type", old.body["type"])).lower() != old.body["type"].lower():
             raise HttpError(400, "An agent's [type] cannot be changed.")
         nested = {k: _merged(old.body.get(k), body[k]) for k in ("llm", "memory") if k in body}
-        await hub.registry.replace(old, await checked(old.body | body | nested, response))
+        await hub.registry.replace(old, checked(old.body | body | nested, response))
         return _written(old, "updated")
 
     @routes.delete("/agents/{agent_id}")

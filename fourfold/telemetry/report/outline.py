@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fourfold import messages as m
+from fourfold.messages.base import ancestors
 from fourfold.models.base import Usage
 from fourfold.result import Plan, Result, Write, pending_approvals
 from fourfold.telemetry.report.lines import Line, brief, clip, duration, line_of
@@ -170,9 +171,9 @@ class _Reader:
 
     def _host(self, path: str) -> tuple[Line, int]:
         """The call within which this happened, as a sub-agent's work does."""
-        while path := path.rpartition(".")[0]:
-            if path in self._calls:
-                return self._calls[path]
+        for outer in ancestors(path):
+            if outer in self._calls:
+                return self._calls[outer]
         return self._outline.root, 0
 
     def _section(self, parent: Line, labels: tuple[str, ...]) -> Line:
