@@ -220,7 +220,7 @@ class Agent(Generic[Output, Deps]):
             await replay(self._host, self._host.key(run_id, owner), deps)
 
     async def cancel(self, run_id: str, *, owner: str | None = None) -> Result[Output]:
-        """End a running or waiting run, whichever process has it."""
+        """End a run that could go on, whichever process has it. A retry will not take it up."""
         return await attend(Driver(self._host, self._host.key(run_id, owner), "cancel"))
 
     async def approve(self, run_id: str, approval_id: str, *, owner: str | None = None) -> None:

@@ -17,6 +17,7 @@ from fourfold.cli.stored import StoredRun, find, state_of
 from fourfold.cli.terminal import EXIT_CODES, Terminal, notice, reporting, suggest
 from fourfold.messages import Approval
 from fourfold.models.base import NoModel
+from fourfold.runtime.admission import was_cut_off
 from fourfold.runtime.store import UNFINISHED
 from fourfold.stores import Decision, Store
 
@@ -74,6 +75,8 @@ def cancel(run_id: Run, scope: Scope, options: AgentOptions, output: OutputOptio
 
             # Only the run's own strategy can tell its conversation what was done so far.
             run = asyncio.run(_close(build(_options(run, options), run.store).agent, run))
+        elif was_cut_off(run.events):
+            run = asyncio.run(_close(_stand_in(run), run))
         if terminal.as_json:
             terminal.print_json(run.to_dict())
         elif run.record.state == "cancelled":
@@ -108,7 +111,7 @@ async def _read_again(run: StoredRun) -> StoredRun:
 
 
 def _stand_in(run: StoredRun) -> Agent[Any, Any]:
-    """Recording a decision and following a run take none of the user's code."""
+    """For what takes none of the user's code, such as recording a decision."""
     return Agent(NoModel(), name=run.record.key.agent, store=run.store)
 
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Literal
 
-from fourfold.errors import ConflictError, StoreError
-from fourfold.messages import Event, Meta, RunEnded, RunStarted
+from fourfold.errors import ConflictError, LeaseLostError, StoreError
+from fourfold.messages import Event, Meta, RunEnded, RunEntered, RunStarted
 from fourfold.result import pending_approvals
 from fourfold.runtime.journal import read_events
 from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord, State, Store
@@ -56,9 +56,26 @@ async def goes_on(
     if purpose == "deliver" and record.state == "waiting":
         return any([await store.decision(record.key, a.id) for a in pending_approvals(events)])
     # A retried request wants the answer that its first try was cut off from.
-    last = events[-1]
-    was_cut_off = isinstance(last, RunEnded) and last.reason == "caller_left"
-    return was_cut_off and purpose in ("start", "resume")
+    return was_cut_off(events) and purpose in ("start", "resume")
+
+
+def was_cut_off(events: Sequence[Event]) -> bool:
+    return isinstance(last := events[-1], RunEnded) and last.reason == "caller_left"
+
+
+async def end_again(store: Store, record: RunRecord, events: Sequence[Event], end: Event) -> None:
+    """Give a cancelled run another end, if it is still as the record says. This takes no claim,
+    because a crash after one would leave the run to be resumed."""
+    key, seq, now = record.key, len(events) + 1, time.time()
+    entries = [
+        event.but(meta=Meta(run_id=key.run_id, seq=number, at=now)).to_json()
+        for number, event in enumerate((RunEntered(), end), seq)
+    ]
+    try:
+        await store.append(key, record.epoch, seq, entries, 0, Release("cancelled"))
+    except LeaseLostError:
+        if await store.get(key) == record:  # Nobody took it, so trying again would not help.
+            raise
 
 
 async def claim(store: Store, record: RunRecord, holder: str) -> bool:

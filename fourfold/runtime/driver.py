@@ -164,6 +164,10 @@ class Driver:
                 self.admitted.set()
                 await self._join(record)
                 continue
+            if self._purpose == "cancel" and admission.was_cut_off(events):
+                on_purpose = events[-1].but(reason="cancelled", detail=_WHY["cancelled"])
+                await admission.end_again(store, record, events, on_purpose)
+                continue
             if not await admission.goes_on(store, record, events, self._purpose):
                 if isinstance(end := events[-1], RunEnded):
                     self._catch_up(events)

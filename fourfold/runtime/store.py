@@ -93,8 +93,8 @@ class Store(Resource, ABC):
     ) -> bool:
         """Add entries, numbered from `seq`, and renew the lease; raise `LeaseLostError` unless
         the run is at `epoch` and the entries follow its last. A release also raises the epoch,
-        and clears the holder, the lease and any request to cancel. Returns whether a request to
-        cancel stands."""
+        and clears the holder, the lease and any request to cancel; the run need not have a holder.
+        Returns whether a request to cancel stands."""
 
     @abstractmethod
     async def read(self, key: RunKey, after: int = 0, limit: int | None = None) -> list[bytes]:

@@ -163,7 +163,7 @@ class _Api:
         return HTMLResponse(page, headers=_PAGE_HEADERS)
 
     async def cancel_run(self, run_id: str, user: Caller) -> shapes.Run:
-        """A run that has ended stays as it is."""
+        """A run that cannot go on stays as it is."""
         served, record = await self._hub.run(run_id, user)
         with served.refusing(user):
             result = await served.agent.cancel(run_id, owner=user.name)

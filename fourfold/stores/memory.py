@@ -69,9 +69,19 @@ class MemoryStore(Store):
         run = self._runs.get(key)
         if run is None or run.record.epoch != epoch:
             return False
-        self._evictable_bytes -= self._evictable.pop(key, 0)
-        _hand_over(run, "running", holder, lease_until)
+        self._hand_over(run, "running", holder, lease_until)
         return True
+
+    def _hand_over(self, run: _Run, state: State, holder: str, lease_until: float) -> None:
+        self._evictable_bytes -= self._evictable.pop(run.record.key, 0)
+        run.record = replace(
+            run.record,
+            state=state,
+            epoch=run.record.epoch + 1,
+            holder=holder,
+            lease_until=lease_until,
+            updated=time.time(),
+        )
 
     async def append(
         self,
@@ -90,7 +100,7 @@ class MemoryStore(Store):
             if not entries:  # Within one process a holder is known without a lease.
                 run.record = replace(run.record, lease_until=lease_until)
             return run.cancel
-        _hand_over(run, release.state, "", 0)
+        self._hand_over(run, release.state, "", 0)
         run.cancel = False
         if release.turn is not None:
             run.turn, run.resets = release.turn, release.resets
@@ -217,17 +227,6 @@ class MemoryStore(Store):
 
     async def document(self, kind: str, name: str) -> bytes | None:
         return self._documents.get(kind, {}).get(name)
-
-
-def _hand_over(run: _Run, state: State, holder: str, lease_until: float) -> None:
-    run.record = replace(
-        run.record,
-        state=state,
-        epoch=run.record.epoch + 1,
-        holder=holder,
-        lease_until=lease_until,
-        updated=time.time(),
-    )
 
 
 def _newest(runs: Iterable[_Run], agent: str | None, owner: str | None) -> Iterable[RunRecord]:

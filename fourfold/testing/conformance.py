@@ -158,6 +158,14 @@ async def a_lease_is_renewed_and_then_released(store: Store) -> None:
 
 
 @_check
+async def a_run_that_nobody_holds_can_be_released_again(store: Store) -> None:
+    await _add(store, state="error")
+    await store.append(_KEY, 2, 2, [b"2"], 0, Release("cancelled"))
+    _same(await _standing(store), ("cancelled", 3, "", 0))
+    _same(await store.read(_KEY), [b"1", b"2"])
+
+
+@_check
 async def a_lost_lease_fails_no_other_run(store: Store) -> None:
     keys = [await _add(store, f"r{n}") for n in range(30)]
     appends = [store.append(key, 1 + n % 2, 2, [b"2"], _LEASE) for n, key in enumerate(keys)]

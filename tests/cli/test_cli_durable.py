@@ -152,6 +152,20 @@ async def test_a_repeated_approval_does_not_revive_a_cancelled_run(cli):
     assert ((await cli("approve", "r", approval)).code, ledger(cli)) == (130, [])
 
 
+async def test_cancel_reaches_a_run_whose_caller_left(cli):
+    thinking, store = asyncio.Event(), f"sqlite:///{cli.folder}/own.db"
+
+    async def stall(_):
+        thinking.set()
+        await asyncio.Event().wait()
+
+    agent = Agent(ScriptedModel(stall), store=store)
+    async with agent.stream("Go.", run_id="r"):
+        await thinking.wait()
+    assert (await cli("cancel", "r", "--store", store)).code == 0
+    assert (await agent.result("r")).reason == "cancelled"
+
+
 async def test_a_run_goes_on_with_the_files_that_it_began_with(cli):
     write = call("write_file", path="a.txt", content="saved")
     async with ScriptedServer(Raw(400, "No."), write, "Saved.") as server:

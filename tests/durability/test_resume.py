@@ -145,6 +145,36 @@ async def test_another_process_can_cancel_and_a_retry_does_not_revive_the_run(st
     assert (await till.agent().run("go", run_id="r")).status == "cancelled"
 
 
+async def leave_after_the_charge(till, **options):
+    async with till.agent().stream("go", run_id="r", **options):
+        await till.applied.wait()
+    till.gate.set()
+
+
+async def test_a_cancel_after_the_caller_left_holds_against_a_retry(store):
+    till = Till(store, effect="idempotent")
+    await leave_after_the_charge(till)
+    agent = till.agent()
+    results = [
+        *await asyncio.gather(agent.cancel("r"), till.agent().cancel("r")),
+        await agent.run("go", run_id="r"),
+        await agent.resume("r"),
+    ]
+    assert {(result.status, result.reason) for result in results} == {("cancelled", "cancelled")}
+    assert (len({len(result.events) for result in results}), len(till.keys)) == (1, 1)
+    assert (await agent.resume("r", revive=True)).output == "done"
+
+
+async def test_a_cancel_after_the_caller_left_leaves_the_conversation_as_it_is(store):
+    till = Till(store)
+    await leave_after_the_charge(till, conversation="c")
+    agent = till.agent()
+    await agent.run("And then?", conversation="c")
+    before = await agent.history("c")
+    assert (await agent.cancel("r")).reason == "cancelled"
+    assert await agent.history("c") == before
+
+
 class Failing(MemoryStore):
     immediate = False
     appends_left = -1
