@@ -150,9 +150,8 @@ def own(world):
 SCENARIOS = [react, stuck, out_of_steps, plan_execute, reflexion, lats, flow, auto, sub_agent, own]
 
 
-async def crashed(store, entries):
+async def crashed(record, entries):
     """A store as a process would have left it that died after these entries."""
-    (record,) = await store.runs()
     copy = MemoryStore()
     await copy.create(replace(record, state="running"), entries[0])
     await copy.append(record.key, record.epoch, 2, entries[1:], 0, Release("running"))

@@ -68,10 +68,11 @@ async def test_case_07_and_13_the_history_is_valid_after_a_crash_at_any_point(di
     async with ScriptedServer(calls, calls[0], lambda _: "hi", thinking=True) as server:
         agent = Agent(getattr(server, dialect)(), tools=[calculator])
         await agent.run("go", conversation="c")
-        entries = await agent.store.read((await agent.store.runs())[0].key)
+        (record,) = await agent.store.runs()
+        entries = await agent.store.read(record.key)
         gaps = 0
         for length in range(1, len(entries)):
-            later = agent.replace(store=await crashed(agent.store, entries[:length]))
+            later = agent.replace(store=await crashed(record, entries[:length]))
             assert (await later.run("hello", conversation="c")).output == "hi"
             gaps += "Interrupted, outcome unknown" in str(server.requests[-1])
             assert not await later.store.runs(states=["running"])

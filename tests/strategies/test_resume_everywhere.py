@@ -15,7 +15,8 @@ async def test_every_prefix_resumes_to_the_same_result_and_repeats_nothing(build
     original = build(whole)
     expected = await original.run("Go", run_id="r")
     assert expected.status == ("stopped" if build in (stuck, out_of_steps) else "completed")
-    entries = await original.store.read((await original.store.runs())[0].key)
+    (record,) = await original.store.runs()
+    entries = await original.store.read(record.key)
     for length in range(1, len(entries)):
         world, events = World(f"{seed}/{length}"), [Event.from_json(e) for e in entries[:length]]
         observed = {event.meta.path for event in events if isinstance(event, Observation)}
@@ -27,7 +28,7 @@ async def test_every_prefix_resumes_to_the_same_result_and_repeats_nothing(build
                 if applied or event.meta.path in observed:
                     made[event.call.name, event.call.arguments["key"]] += 1
         world.written = [key for name, key in made if name == "put"]
-        agent = build(world).replace(store=await crashed(original.store, entries[:length]))
+        agent = build(world).replace(store=await crashed(record, entries[:length]))
         result = await agent.resume("r")
         if result.status == "waiting":
             await agent.settle("r", result.approvals[0].id, happened=False)

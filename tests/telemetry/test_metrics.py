@@ -42,7 +42,7 @@ async def test_tokens_and_calls_match_the_result_and_replay_adds_none(scenario, 
     assert meters.by("fourfold.runs", "fourfold.status") == {result.status: 1}
     tools = meters.by("gen_ai.execute_tool.duration", "gen_ai.tool.name", "count")
     (record,) = await store.runs()
-    store = await crashed(store, (await store.read(record.key))[:-1])
+    store = await crashed(record, (await store.read(record.key))[:-1])
     await scenario(World(0)).replace(store=store, telemetry=meters.settings).resume(result.run_id)
     used = result.usage
     tokens = meters.by("gen_ai.client.token.usage", "gen_ai.token.type", "sum")

@@ -43,7 +43,7 @@ async def test_a_resumed_run_has_spans_only_for_live_work(scenario):
     store = MemoryStore()
     first = await scenario(World(0)).replace(store=store, telemetry=Traces().settings()).run("go")
     (record,) = await store.runs()
-    store, traces = await crashed(store, (await store.read(record.key))[:-1]), Traces()
+    store, traces = await crashed(record, (await store.read(record.key))[:-1]), Traces()
     await scenario(World(0)).replace(store=store, telemetry=traces.settings()).resume(first.run_id)
     assert traces.paths() == {RUN: 1}
     assert len(traces.spans[0].links) == 1
