@@ -15,9 +15,9 @@ from pathlib import Path
 
 from fourfold import Agent
 from fourfold.models import Model, ModelRequest
+from fourfold.support.values import json_in
 from fourfold.testing import ScriptedModel
 from fourfold.tools.retrieval import Index
-from fourfold.values import json_in
 
 TASK = "What does our handbook say about holidays, business travel and lost equipment?"
 HANDBOOK = {

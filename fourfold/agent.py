@@ -14,7 +14,6 @@ from typing_extensions import TypeForm
 
 from fourfold.errors import ConfigurationError
 from fourfold.history import ChatMessage, Media
-from fourfold.lifecycle import settle
 from fourfold.messages import Event, RunEnded, RunStarted
 from fourfold.models import Model, resolve_model
 from fourfold.result import Output, Result
@@ -35,10 +34,11 @@ from fourfold.runtime.run import Stream, attend
 from fourfold.runtime.store import Decision, RunKey, Store
 from fourfold.stores import resolve_store
 from fourfold.strategies import resolve_strategy
+from fourfold.support.lifecycle import settle
+from fourfold.support.values import MAX_NESTING, encodable, nesting
 from fourfold.telemetry import Telemetry
 from fourfold.tools import Tool, Toolset, tool
 from fourfold.tools.callback import Deps
-from fourfold.values import MAX_NESTING, encodable, nesting
 
 Task = str | Sequence[str | Media]
 MAX_TASK_CHARS = 16_000_000

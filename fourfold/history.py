@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from fourfold.errors import ConfigurationError
-from fourfold.values import Frozen, Json, canonical, digest
+from fourfold.support.values import Frozen, Json, canonical, digest
 
 _set = object.__setattr__
 _NO_FIELDS: set[str] = set()

@@ -10,10 +10,18 @@ from typing import Any
 from pydantic import ValidationError
 
 from fourfold.messages import PlanStep
+from fourfold.support.values import (
+    MAX_NESTING,
+    encodable,
+    explain,
+    json_in,
+    nesting,
+    shorten,
+    unfenced,
+)
 from fourfold.templates import placeholders
 from fourfold.tools import Tool
 from fourfold.tools.toolbox import Toolbox
-from fourfold.values import MAX_NESTING, encodable, explain, json_in, nesting, shorten, unfenced
 
 MAX_STEPS = 10_000
 _ID = r"[\w-]{1,64}"

@@ -30,7 +30,7 @@ from fourfold.messages import (
     Verification,
 )
 from fourfold.models.base import Usage
-from fourfold.values import Json, canonical, shorten
+from fourfold.support.values import Json, canonical, shorten
 
 Output = TypeVar("Output", default=str)
 EventT = TypeVar("EventT", bound=Event)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from fourfold.values import MAX_NESTING, Json, nesting
+from fourfold.support.values import MAX_NESTING, Json, nesting
 
 LITERAL: Any = object()
 """What a lookup returns for a name that is no placeholder of its own, such as a shell's ${HOME}."""

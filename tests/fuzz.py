@@ -29,12 +29,12 @@ with atheris.instrument_imports(["fourfold"]) if __name__ == "__main__" else nul
     from fourfold.plans import checked, order, read_plan
     from fourfold.runtime.output import OutputType
     from fourfold.service.declared.parameters import fill_setting
+    from fourfold.support.values import canonical
     from fourfold.templates import fill, fill_json, strict_json
     from fourfold.testing import call
     from fourfold.testing.streams import Speech, anthropic_events, chat_events, frame
     from fourfold.tools import tool
     from fourfold.tools.toolbox import Toolbox
-    from fourfold.values import canonical
 
 
 def add(a: int, b: int) -> int:

@@ -9,9 +9,9 @@ from fourfold import ModelError
 from fourfold.history import History
 from fourfold.models.base import ModelRequest
 from fourfold.plans import read_plan
+from fourfold.support.values import json_in
 from fourfold.testing import Raw, ScriptedServer
 from fourfold.testing.streams import frame
-from fourfold.values import json_in
 
 DEEP = json.loads("[" * 150 + "]" * 150)
 TEXT = {"type": "text", "text": "Hi"}

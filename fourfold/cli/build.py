@@ -18,8 +18,8 @@ from fourfold.service.declared import Declared, Environment, load_definition
 from fourfold.service.declared.reading import is_document
 from fourfold.service.importing import load, load_agent, load_tools
 from fourfold.stores import MemoryStore, Store
+from fourfold.support.values import Json
 from fourfold.tools import Toolset, calculator
-from fourfold.values import Json
 
 _MODEL_BY_KEY = {
     "ANTHROPIC_API_KEY": "anthropic:claude-opus-5-6",

@@ -12,7 +12,7 @@ from fourfold import Agent, ConfigurationError
 from fourfold.cli.options import AgentOptions, OutputOptions
 from fourfold.cli.terminal import notice, reporting
 from fourfold.cli.tracing import exporting_spans
-from fourfold.values import canonical, plain, shorten
+from fourfold.support.values import canonical, plain, shorten
 
 if TYPE_CHECKING:
     from fourfold.cli.build import Built

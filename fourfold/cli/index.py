@@ -11,7 +11,7 @@ from typer import Argument, Option
 from fourfold import ConfigurationError
 from fourfold.cli.options import OutputOptions
 from fourfold.cli.terminal import notice, reporting
-from fourfold.values import plain
+from fourfold.support.values import plain
 
 if TYPE_CHECKING:
     from fourfold.tools.retrieval import Index, IndexReport, Passage

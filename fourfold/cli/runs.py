@@ -14,7 +14,7 @@ from fourfold.cli.options import OutputOptions, Scope, StoreUrl
 from fourfold.cli.stored import existing, find, only, state_of
 from fourfold.cli.terminal import Terminal, notice, reporting
 from fourfold.stores import RunRecord, State, Store
-from fourfold.values import Json, plain, shorten
+from fourfold.support.values import Json, plain, shorten
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _MOST = 1_000_000

@@ -13,10 +13,10 @@ from fourfold.cli.options import OutputOptions, Run, Scope, StoreUrl
 from fourfold.cli.runs import summary
 from fourfold.cli.stored import StoredRun, find, state_of
 from fourfold.cli.terminal import Terminal, notice, reporting, suggest
+from fourfold.support.values import plain
 from fourfold.telemetry.report import Line, Outline, html_report
 from fourfold.telemetry.report.lines import clip, duration, usage_text
 from fourfold.telemetry.report.page import write_private
-from fourfold.values import plain
 
 Page = Annotated[Path | None, Option(metavar="FILE", help="Write the report as one HTML page.")]
 

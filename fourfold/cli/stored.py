@@ -15,7 +15,7 @@ from fourfold.runtime.host import checked_id
 from fourfold.runtime.journal import read_events
 from fourfold.runtime.lease import is_held
 from fourfold.stores import MemoryStore, RunRecord, SQLiteStore, Store, resolve_store
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 _FINISHED = ("completed", "stopped", "failed")
 

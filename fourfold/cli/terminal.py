@@ -12,7 +12,7 @@ from typing import TextIO
 
 from fourfold import FourfoldError, Result, Usage
 from fourfold.cli.options import OutputOptions
-from fourfold.values import Json, plain
+from fourfold.support.values import Json, plain
 
 EXIT_CODES = {"completed": 0, "stopped": 1, "failed": 1, "waiting": 3, "cancelled": 130}
 

@@ -8,8 +8,8 @@ from rich.console import Console
 
 from fourfold import messages as m
 from fourfold.history import ToolCall
+from fourfold.support.values import plain, shorten
 from fourfold.telemetry.report.lines import call_text, step_text, usage_text
-from fourfold.values import plain, shorten
 
 MAX_LINES, MAX_CHARS = 12, 1200
 _STYLES = {

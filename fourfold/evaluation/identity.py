@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from fourfold.agent import Agent
 from fourfold.models.endpoint import Endpoint
-from fourfold.values import digest
+from fourfold.support.values import digest
 
 _PLAIN = (str, bytes, int, float, Decimal, date, time, timedelta, UUID, PurePath, Enum, type(None))
 _DATA = (*_PLAIN, tuple, list, dict, set, frozenset, re.Pattern, SimpleNamespace, BaseModel)

@@ -15,11 +15,11 @@ from fourfold.evaluation.scorers import NAMED, Grade, Judge, Scorer, as_number, 
 from fourfold.evaluation.spending import Spending, UnknownPriceError
 from fourfold.evaluation.summary import Kind, Outcome, Report, Summary, usage_of
 from fourfold.evaluation.tasks import Case, TaskFile
-from fourfold.lifecycle import awaited
 from fourfold.messages import Event, RunEnded
 from fourfold.runtime.journal import read_events
 from fourfold.stores import RunKey
-from fourfold.values import digest, encodable, shorten
+from fourfold.support.lifecycle import awaited
+from fourfold.support.values import digest, encodable, shorten
 
 MAX_CONCURRENCY = 1000
 MAX_ERRORS_IN_A_ROW = 5

@@ -12,7 +12,7 @@ from typing import Literal
 
 from fourfold.messages import Event, RunEntered
 from fourfold.models import Usage
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 MAX_FAILURES = 1000
 """Listed for each agent. All of them are counted."""

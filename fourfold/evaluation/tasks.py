@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from fourfold.errors import ConfigurationError
-from fourfold.values import encodable, shorten
+from fourfold.support.values import encodable, shorten
 
 MAX_LINE_CHARS = 1_000_000
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}

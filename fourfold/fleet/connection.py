@@ -13,11 +13,11 @@ from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.fleet.remote import FleetAgent
 from fourfold.fleet.workflow import SIGNAL, WORKFLOW
-from fourfold.lifecycle import Resource
 from fourfold.result import Output
 from fourfold.stores import RunKey
+from fourfold.support.lifecycle import Resource
+from fourfold.support.values import digest
 from fourfold.tools.callback import Deps
-from fourfold.values import digest
 
 
 class FleetError(FourfoldError):

@@ -23,10 +23,10 @@ from fourfold.errors import (
 )
 from fourfold.fleet.connection import Fleet
 from fourfold.fleet.workflow import ACTIVITY, HEARTBEAT_TIMEOUT, RunWorkflow
-from fourfold.lifecycle import awaited, settle
 from fourfold.runtime import admission, lease
 from fourfold.runtime.driver import Driver
 from fourfold.stores import RunKey
+from fourfold.support.lifecycle import awaited, settle
 from fourfold.telemetry.logs import log
 
 Find = Callable[[str], Awaitable[Agent[Any, Any] | None]]

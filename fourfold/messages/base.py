@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from fourfold.errors import ConfigurationError
 from fourfold.models.base import Usage
-from fourfold.values import Frozen, canonical, digest
+from fourfold.support.values import Frozen, canonical, digest
 
 ReplyT = TypeVar("ReplyT")
 _EVENTS: dict[str, type[Event]] = {}

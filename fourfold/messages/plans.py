@@ -9,7 +9,7 @@ from pydantic import Field
 from fourfold.history import History
 from fourfold.messages.base import Event, Request
 from fourfold.models.base import Model
-from fourfold.values import Frozen, Json, canonical, digest
+from fourfold.support.values import Frozen, Json, canonical, digest
 
 
 class PlanStep(Frozen):

@@ -9,8 +9,8 @@ from pydantic_core import from_json
 from fourfold.history import AssistantMessage, History, Media, ToolCall
 from fourfold.messages.base import Event, Request
 from fourfold.models.base import Model
+from fourfold.support.values import Json, canonical, digest
 from fourfold.tools.tool import Effect
-from fourfold.values import Json, canonical, digest
 
 
 class Thought(Event):

@@ -9,7 +9,7 @@ from pydantic import Field
 from fourfold.history import ChatMessage, Media
 from fourfold.messages.base import Event
 from fourfold.models.base import Usage
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 Status = Literal["completed", "stopped", "failed", "waiting", "cancelled"]
 Reason = Literal[

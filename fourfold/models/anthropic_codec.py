@@ -21,7 +21,7 @@ from fourfold.models.calls import accept_calls
 from fourfold.models.codec import NO_TEXT, Reader, dumps, filled, loads, opening, string, wire_name
 from fourfold.models.prices import Tariff
 from fourfold.models.strict_schema import strict_schema
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 if TYPE_CHECKING:
     from anthropic import types as sdk

@@ -8,8 +8,8 @@ from typing import Literal
 
 from fourfold.errors import ConfigurationError, ModelError
 from fourfold.history import AssistantMessage, History
-from fourfold.lifecycle import Resource
-from fourfold.values import Frozen, Json
+from fourfold.support.lifecycle import Resource
+from fourfold.support.values import Frozen, Json
 
 
 class Usage(Frozen):

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from fourfold.history import History, ToolCall
 from fourfold.models.base import ModelRequest, Stop
-from fourfold.values import MAX_NESTING, nesting, shorten
+from fourfold.support.values import MAX_NESTING, nesting, shorten
 
 RawCall = tuple[Any, Any, Any]
 """The id, name and arguments (JSON text, or a parsed value) that a model gave."""

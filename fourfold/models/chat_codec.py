@@ -15,7 +15,7 @@ from fourfold.models.calls import accept_calls
 from fourfold.models.codec import Reader, dumps, filled, loads, opening, string, wire_name
 from fourfold.models.prices import Tariff
 from fourfold.models.think_tags import ThinkTags
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 _STOPS: dict[str, Stop] = {
     "length": "truncated",

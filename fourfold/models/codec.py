@@ -15,7 +15,7 @@ from fourfold.models.base import ModelRequest, Reply, Usage
 from fourfold.models.failures import failure
 from fourfold.models.prices import Tariff
 from fourfold.models.sse import EventSplitter
-from fourfold.values import MAX_NESTING, Json, nesting
+from fourfold.support.values import MAX_NESTING, Json, nesting
 
 # Providers refuse empty content, and leaving a turn out would upset the order of roles.
 NO_TEXT = "(empty)"

@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from fourfold.errors import ContextOverflowError, ModelError
-from fourfold.values import shorten
+from fourfold.support.values import shorten
 
 _OVERFLOW = re.compile(
     r"(prompt|input) (is )?too long|context_length_exceeded|too_many_prompt_tokens"

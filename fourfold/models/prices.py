@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import platformdirs
 from pydantic_core import from_json, to_json
 
-from fourfold.values import digest
+from fourfold.support.values import digest
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 _COPIED = {"type", "required", "enum", "const", "title", "description", "default"}
 _CAPS = Counter(nodes=200, optional=24, unions=16)

@@ -11,7 +11,7 @@ from fourfold.messages import Event, Meta, RunEnded, RunEntered, RunStarted
 from fourfold.result import pending_approvals
 from fourfold.runtime.journal import read_events
 from fourfold.runtime.store import UNFINISHED, Release, RunKey, RunRecord, State, Store
-from fourfold.values import shorten
+from fourfold.support.values import shorten
 
 Purpose = Literal["start", "revive", "resume", "deliver", "cancel", "abandon"]
 """Why a run is taken. A worker delivers it, and a later turn abandons one that nobody holds."""

@@ -11,10 +11,10 @@ from types import UnionType
 from typing import Any, Protocol
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import Resource
 from fourfold.messages import Act, Event, Request
 from fourfold.models.base import Model
 from fourfold.runtime.mailbox import Mailbox
+from fourfold.support.lifecycle import Resource
 from fourfold.tools.callback import ToolContext, is_subclass, parameter_types
 
 

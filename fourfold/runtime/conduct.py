@@ -29,9 +29,9 @@ from fourfold.runtime.halts import Abandoned, Stop
 from fourfold.runtime.kit import Kit
 from fourfold.runtime.store import Release, RunKey, State, Store
 from fourfold.runtime.turns import solve_with
+from fourfold.support.values import encodable
 from fourfold.tools import Tool, ToolError, Toolset
 from fourfold.tools.toolbox import Toolbox
-from fourfold.values import encodable
 
 
 @dataclass(frozen=True)

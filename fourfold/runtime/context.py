@@ -20,10 +20,10 @@ from fourfold.runtime.budget import Limits
 from fourfold.runtime.execution import Execution
 from fourfold.runtime.group import Group
 from fourfold.runtime.output import OutputType
+from fourfold.support.values import encodable
 from fourfold.telemetry.sections import Section
 from fourfold.tools.callback import Deps, ToolContext
 from fourfold.tools.toolbox import Toolbox
-from fourfold.values import encodable
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span

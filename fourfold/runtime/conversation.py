@@ -17,7 +17,7 @@ from fourfold.history import (
     ToolResults,
     UserMessage,
 )
-from fourfold.values import Frozen, encodable
+from fourfold.support.values import Frozen, encodable
 
 
 class Turn(Frozen):

@@ -12,7 +12,7 @@ from fourfold.runtime.conduct import Opening, partial_answer, seal, solve
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Stop, Waiting
 from fourfold.runtime.store import Release, State
-from fourfold.values import encodable
+from fourfold.support.values import encodable
 
 THREAD_GRACE_SECONDS = 5
 

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from fourfold.errors import FourfoldError
-from fourfold.lifecycle import settle
 from fourfold.messages import Noted
 from fourfold.runtime import boundary
 from fourfold.runtime.halts import Abandoned, Halt, Waiting
+from fourfold.support.lifecycle import settle
 
 if TYPE_CHECKING:
     from fourfold.runtime.context import Context

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
-from fourfold.lifecycle import Resource
 from fourfold.messages import Approval, Event, RunEnded
 from fourfold.result import Result
 from fourfold.runtime.audience import Feed
@@ -19,6 +18,7 @@ from fourfold.runtime.journal import EventLog, read_events
 from fourfold.runtime.kit import Kit
 from fourfold.runtime.lease import is_held
 from fourfold.runtime.store import UNFINISHED, Decision, RunKey, RunRecord, Store
+from fourfold.support.lifecycle import Resource
 from fourfold.telemetry import Telemetry
 
 if TYPE_CHECKING:

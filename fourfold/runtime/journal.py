@@ -10,10 +10,10 @@ from typing import overload
 from opentelemetry import context
 
 from fourfold.errors import LeaseLostError, StoreError
-from fourfold.lifecycle import settle
 from fourfold.messages import Event
 from fourfold.runtime.audience import Audience
 from fourfold.runtime.store import Decision, Release, RunKey, Store
+from fourfold.support.lifecycle import settle
 
 _HEARTBEAT_SECONDS = 2
 

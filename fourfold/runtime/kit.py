@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import Resource, awaited, settle
 from fourfold.messages import Verify
 from fourfold.models.base import Model
 from fourfold.runtime.actors import Executor, Planner, Reflector, Verifier
@@ -17,9 +16,10 @@ from fourfold.runtime.context import Context
 from fourfold.runtime.output import OutputType
 from fourfold.runtime.paging import read_result
 from fourfold.runtime.safeguards import safeguard
+from fourfold.support.lifecycle import Resource, awaited, settle
+from fourfold.support.values import digest
 from fourfold.tools import Tool, Toolset
 from fourfold.tools.toolbox import Toolbox
-from fourfold.values import digest
 
 Strategy = Callable[[Context], Awaitable[Any]]
 """Returns the answer, or raises `Stop`. It may have the attributes `name`, `asks`, `actors`,

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from fourfold.history import ToolCall
 from fourfold.messages import Observation, Verification
+from fourfold.support.values import canonical, digest, shorten
 from fourfold.tools import Tool
-from fourfold.values import canonical, digest, shorten
 
 
 def call_key(agent: str, tool: Tool | None, call: ToolCall) -> str:

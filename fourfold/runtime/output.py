@@ -8,8 +8,8 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from fourfold.errors import ConfigurationError
+from fourfold.support.values import canonical, explain, json_in, unfenced
 from fourfold.tools.schema import Untitled
-from fourfold.values import canonical, explain, json_in, unfenced
 
 
 class OutputType:

@@ -14,7 +14,7 @@ from fourfold.runtime.halts import Abandoned, Stop
 from fourfold.runtime.host import Host
 from fourfold.runtime.journal import EventLog, Journal
 from fourfold.runtime.store import RunKey
-from fourfold.values import shorten
+from fourfold.support.values import shorten
 
 
 async def replay(host: Host, key: RunKey, deps: Any) -> None:

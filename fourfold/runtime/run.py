@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Generic, Self
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import settle
 from fourfold.messages import Event
 from fourfold.result import Output, Result
 from fourfold.runtime.audience import Feed
 from fourfold.runtime.driver import Driver
+from fourfold.support.lifecycle import settle
 
 
 async def attend(driver: Driver) -> Result[Output]:

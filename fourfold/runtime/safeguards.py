@@ -16,8 +16,8 @@ from fourfold.result import describe_call, work_so_far
 from fourfold.runtime.halts import Halt, Stop, Waiting
 from fourfold.runtime.ledger import call_key
 from fourfold.runtime.store import Decision
+from fourfold.support.values import Json, digest
 from fourfold.tools import Tool
-from fourfold.values import Json, digest
 
 if TYPE_CHECKING:
     from fourfold.runtime.context import Context

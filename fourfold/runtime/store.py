@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fourfold.errors import ConfigurationError, LeaseLostError
-from fourfold.lifecycle import Resource
+from fourfold.support.lifecycle import Resource
 
 State = Literal["running", "waiting", "completed", "stopped", "failed", "cancelled", "error"]
 """A result's status, or "running", or "error" for a run that raised and can be resumed."""

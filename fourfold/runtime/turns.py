@@ -15,8 +15,8 @@ from fourfold.runtime.compaction import compact
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Abandoned, Stop, Waiting
 from fourfold.runtime.paging import shown
+from fourfold.support.values import encodable
 from fourfold.templates import as_text
-from fourfold.values import encodable
 
 Job = Callable[[Context], Awaitable[None]]
 MAX_CORRECTIONS = 2

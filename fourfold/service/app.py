@@ -27,8 +27,8 @@ from fourfold.service.gate import Gate, own_path
 from fourfold.service.hub import Hub
 from fourfold.service.refusals import HttpError
 from fourfold.stores import Store, resolve_store
+from fourfold.support.values import Json, shorten
 from fourfold.telemetry.logs import log
-from fourfold.values import Json, shorten
 
 if TYPE_CHECKING:
     from fourfold.fleet import Fleet

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from fourfold.errors import ConfigurationError
 from fourfold.service.declared.reading import Amount, Count, Name, Section, read_file
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 Role = Literal["user", "admin", "superadmin"]
 Text = Annotated[str, Field(min_length=1)]

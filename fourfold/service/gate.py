@@ -19,8 +19,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fourfold.service.access import Authenticate, User
 from fourfold.service.hub import Hub
 from fourfold.service.refusals import HttpError
+from fourfold.support.values import MAX_NESTING, nesting
 from fourfold.telemetry.logs import log
-from fourfold.values import MAX_NESTING, nesting
 
 _OPEN_PATHS = ("/health", "/ready")
 _BODY_SECONDS = 60

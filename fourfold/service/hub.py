@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError, FourfoldError
-from fourfold.lifecycle import Resource, awaited, settle
 from fourfold.models.base import NoModel
 from fourfold.runtime.lease import is_held
 from fourfold.service.declared import Declared, Definition, Environment
@@ -20,6 +19,7 @@ from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.refusals import HttpError
 from fourfold.service.registry import Registration, Registry
 from fourfold.stores import RunKey, RunRecord, Store
+from fourfold.support.lifecycle import Resource, awaited, settle
 from fourfold.telemetry.logs import log
 
 if TYPE_CHECKING:

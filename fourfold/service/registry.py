@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fourfold.service.refusals import HttpError
 from fourfold.stores import Store
-from fourfold.values import Frozen, Json
+from fourfold.support.values import Frozen, Json
 
 if TYPE_CHECKING:  # A worker reads the registry, and has no web framework.
     from fourfold.service.access import User

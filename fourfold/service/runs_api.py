@@ -23,8 +23,8 @@ from fourfold.service.redaction import for_client, result_for_client
 from fourfold.service.refusals import HttpError
 from fourfold.service.streams import sse_response
 from fourfold.stores import RunRecord, State
+from fourfold.support.values import Json
 from fourfold.telemetry.report import CONTENT_SECURITY_POLICY, html_report
-from fourfold.values import Json
 
 Caller = Annotated[User, Depends(caller)]
 _MAX_COUNT = 2**31 - 1

@@ -15,8 +15,8 @@ from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import settle
 from fourfold.service.app import Service
+from fourfold.support.lifecycle import settle
 
 _LAST_REPLIES_SECONDS = 3
 _SHORT_NAMES = {

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fourfold.messages import Reason
 from fourfold.result import Result
 from fourfold.stores import RunRecord, State
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 Mode = Annotated[
     Literal["wait", "detach", "stream"],

@@ -14,9 +14,9 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from fourfold.errors import StoreError
-from fourfold.lifecycle import settle
 from fourfold.stores import schema
 from fourfold.stores.statements import Each, Operation, Steps, T
+from fourfold.support.lifecycle import settle
 
 _MAX_GROUP = 256
 _PRAGMAS = (

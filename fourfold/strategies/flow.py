@@ -15,8 +15,8 @@ from fourfold.plans import output_at, output_reference
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Stop
 from fourfold.runtime.turns import think
+from fourfold.support.values import Json
 from fourfold.templates import LITERAL, as_text, fill, placeholders
-from fourfold.values import Json
 
 Arguments = Callable[[Context, Mapping[str, Any]], Mapping[str, Any]]
 """Works out a call's arguments from the outputs so far, by step. It may raise `ValueError`."""

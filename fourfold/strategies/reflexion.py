@@ -13,8 +13,8 @@ from fourfold.runtime.halts import Stop
 from fourfold.runtime.kit import Strategy
 from fourfold.strategies.react import ReAct
 from fourfold.strategies.settings import at_least
+from fourfold.support.values import shorten
 from fourfold.templates import as_text
-from fourfold.values import shorten
 
 TRAJECTORY_CHARS = 16_000
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from fourfold import messages as m
 from fourfold.models.base import Model, Reply
+from fourfold.support.values import shorten
 from fourfold.telemetry.logs import log
 from fourfold.telemetry.settings import Telemetry
-from fourfold.values import shorten
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

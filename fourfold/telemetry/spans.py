@@ -18,10 +18,10 @@ from pydantic_core import to_json
 from fourfold import messages as m
 from fourfold.history import AssistantMessage, ChatMessage, ToolResults
 from fourfold.models.base import Model, ModelRequest, Reply, Usage
+from fourfold.support.values import Json, shorten
 from fourfold.telemetry.logs import log
 from fourfold.telemetry.sections import Section
 from fourfold.telemetry.settings import Telemetry
-from fourfold.values import Json, shorten
 
 _W3C = TraceContextTextMapPropagator()
 _KINDS = {

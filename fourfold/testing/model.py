@@ -10,8 +10,8 @@ from fourfold.errors import ContextOverflowError
 from fourfold.history import AssistantMessage, ToolCall
 from fourfold.models import Listener, Model, ModelRequest, Prices, Reply, Usage
 from fourfold.models.calls import unique_id
+from fourfold.support.values import canonical
 from fourfold.testing.turns import Script, text_and_calls, words
-from fourfold.values import canonical
 
 Said = str | ToolCall | Sequence[str | ToolCall] | Reply | BaseException
 Turn = Said | Callable[[ModelRequest], Said | Awaitable[Said]]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fourfold.values import Json, canonical, digest
+from fourfold.support.values import Json, canonical, digest
 
 _is_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 

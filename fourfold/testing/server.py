@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from fourfold.history import ToolCall
 from fourfold.models import AnthropicModel, OpenAIChatModel
+from fourfold.support.values import Json
 from fourfold.testing.rules import BadRequestError, check_anthropic, check_chat
 from fourfold.testing.streams import Speech, anthropic_events, chat_events, frame
 from fourfold.testing.turns import Script, text_and_calls
-from fourfold.values import Json
 
 if TYPE_CHECKING:
     from aiohttp import web

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fourfold.history import ToolCall
+from fourfold.support.values import Json
 from fourfold.testing.rules import signature
 from fourfold.testing.turns import words
-from fourfold.values import Json
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fourfold.history import ToolCall
-from fourfold.lifecycle import awaited
+from fourfold.support.lifecycle import awaited
 
 _WORD = re.compile(r"\s*\S+\s*|\s+")
 

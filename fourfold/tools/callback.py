@@ -15,7 +15,7 @@ from anyio.lowlevel import RunVar
 from typing_extensions import TypeVar
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import awaited
+from fourfold.support.lifecycle import awaited
 
 Deps = TypeVar("Deps", default=Any)
 MAX_THREADS = 64

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 
 def dialect_of(schema: Json) -> Any:

@@ -15,9 +15,9 @@ from typing import Annotated
 from pydantic import Field
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from fourfold.support.values import shorten
 from fourfold.tools.folder import Folder, Text
 from fourfold.tools.tool import Tool, ToolError, tool
-from fourfold.values import shorten
 
 PAGE_CHARS = 30_000  # Under `Limits.result_chars`, so that a page is not paged again.
 PAGE_ENTRIES = 500

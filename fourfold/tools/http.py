@@ -10,8 +10,8 @@ import aiohttp
 from yarl import URL
 
 from fourfold.errors import ConfigurationError
+from fourfold.support.values import shorten
 from fourfold.tools.tool import ToolError
-from fourfold.values import shorten
 
 
 def web_url(text: str) -> URL | None:

@@ -13,12 +13,12 @@ import aiohttp
 from pydantic import Field
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import Resource
+from fourfold.support.lifecycle import Resource
+from fourfold.support.values import MAX_NESTING, nesting, shorten
 from fourfold.tools.http import check_positive, exchange, new_session, read_body, server_url
 from fourfold.tools.opensearch_dsl import indices_looked_up
 from fourfold.tools.retrieval.embedders import Embedder, resolve_embedder
 from fourfold.tools.tool import Tool, ToolError, tool
-from fourfold.values import MAX_NESTING, nesting, shorten
 
 _PATTERN = re.compile(r'(?![._+-])[^\x00-\x20\\/?"<>|,#:\[]{1,255}')
 _MAX_RESPONSE_BYTES = 10_000_000

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from fourfold.support.values import shorten
 from fourfold.tools.tool import ToolError
-from fourfold.values import shorten
 
 # Among those left out, `pit` picks its own indices, and `search_pipeline` and `ext` can write.
 _SECTIONS = {

@@ -8,8 +8,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from fourfold.support.values import Json, digest
 from fourfold.tools.dialects import dialect_of, resolve, subschemas
-from fourfold.values import Json, digest
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_ROOT = ("$ref", "not", "enum", *_COMBINATORS)

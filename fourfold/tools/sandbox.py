@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fourfold.errors import ConfigurationError, require
+from fourfold.support.values import shorten
 from fourfold.tools.tool import Tool, ToolError, tool
-from fourfold.values import shorten
 
 if TYPE_CHECKING:
     from pydantic_monty import MontyRuntimeError, MontySession, MontySyntaxError, ResourceLimits

@@ -13,9 +13,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from fourfold.errors import ConfigurationError
+from fourfold.support.values import Json, explain, shorten
 from fourfold.tools.callback import Callback
 from fourfold.tools.dialects import dialect_of, subschemas
-from fourfold.values import Json, explain, shorten
 
 Validator = Callable[[Json], Json]
 """Turns a call's arguments into the function's keywords, or raises `ValueError`."""

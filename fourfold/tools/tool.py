@@ -13,11 +13,11 @@ from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 from pydantic_core import from_json
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import Resource
+from fourfold.support.lifecycle import Resource
+from fourfold.support.values import Json, shorten
 from fourfold.tools.callback import Callback, fixed_keywords
 from fourfold.tools.portable import portable_schema
 from fourfold.tools.schema import Validator, from_schema, from_signature
-from fourfold.values import Json, shorten
 
 Effect = Literal["read", "idempotent", "write"]
 _PARAMETER_NOTES = re.compile(

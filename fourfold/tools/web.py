@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from yarl import URL
 
 from fourfold.errors import ConfigurationError
+from fourfold.support.values import shorten
 from fourfold.tools.addresses import Network, may_connect
 from fourfold.tools.html import declared_charset, decode, readable_text
 from fourfold.tools.http import (
@@ -25,7 +26,6 @@ from fourfold.tools.http import (
     web_url,
 )
 from fourfold.tools.tool import Tool, ToolError, tool
-from fourfold.values import shorten
 
 _MAX_BYTES = 2_000_000
 _HTML = ("text/html", "application/xhtml+xml")

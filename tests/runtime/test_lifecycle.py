@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from fourfold.lifecycle import Resource
+from fourfold.support.lifecycle import Resource
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -26,7 +26,7 @@ from fourfold.history import (
 )
 from fourfold.models.base import Listener, Model, ModelRequest, Reply
 from fourfold.models.local import examples
-from fourfold.values import Json, shorten
+from fourfold.support.values import Json, shorten
 
 _PAGER = "read_result"
 _FILLER = frozenset({"the", "for", "and", "with", "from", "that", "this", "what", "its", "are"})

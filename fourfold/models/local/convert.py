@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from fourfold.errors import ConfigurationError
-from fourfold.values import Json, digest
+from fourfold.support.values import Json, digest
 
 SETTINGS = ("config.json", "tokenizer.json", "tokenizer_config.json")
 WEIGHTS = "model.safetensors"

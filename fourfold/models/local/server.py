@@ -20,7 +20,7 @@ from importlib.util import find_spec
 from pydantic import Field
 
 from fourfold.errors import ConfigurationError, ModelError, require
-from fourfold.values import Frozen
+from fourfold.support.values import Frozen
 
 GRACE_SECONDS = 2
 _QUIET_HUB = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}

@@ -15,8 +15,8 @@ from fourfold.messages import Act, Observation, Thought, Work
 from fourfold.runtime.actors.role import Role
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Halt
+from fourfold.support.values import encodable, shorten
 from fourfold.tools import OutcomeUnknownError, Tool, ToolError
-from fourfold.values import encodable, shorten
 
 MAX_RESULT_CHARS = 32_000_000
 MAX_ITEMS = 100_000

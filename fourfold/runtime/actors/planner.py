@@ -7,7 +7,7 @@ from fourfold.messages import ChooseStrategy, MakePlan, PlanDraft, Think, Though
 from fourfold.plans import read_plan
 from fourfold.runtime.actors.role import Role
 from fourfold.runtime.context import Context
-from fourfold.values import encodable, json_in, shorten
+from fourfold.support.values import encodable, json_in, shorten
 
 _PLAN = """\
 Do not answer yet. Plan the work that remains for the task above, and reply with JSON alone:

@@ -8,7 +8,7 @@ from fourfold.messages import Think, Thought
 from fourfold.models import Model, ModelRequest, Reply, resolve_model
 from fourfold.runtime.bus import Actor
 from fourfold.runtime.context import Context
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 _FULL = 0.85
 _WORTH_COMPACTING = 0.1

@@ -14,8 +14,8 @@ from fourfold.models import Model
 from fourfold.runtime.actors.role import Role
 from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Halt
+from fourfold.support.values import encodable, json_in, shorten
 from fourfold.tools.callback import Callback
-from fourfold.values import encodable, json_in, shorten
 
 CHECK_SECONDS = 300
 _FORMAT = (

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ag_ui import core as ui
 
 from fourfold import messages as m
-from fourfold.values import canonical
+from fourfold.support.values import canonical
 
 _QUESTIONS = {
     "approval": ("approved", "May this call be made?"),

@@ -13,9 +13,9 @@ from fourfold.runtime.context import Context
 from fourfold.service.declared.binding import Binding
 from fourfold.service.declared.definition import ToolDefinition
 from fourfold.service.declared.parameters import from_caller
+from fourfold.support.values import Json, digest
 from fourfold.templates import as_text
 from fourfold.tools import Tool, ToolError
-from fourfold.values import Json, digest
 
 if TYPE_CHECKING:
     from fourfold.service.declared.agents import Declared

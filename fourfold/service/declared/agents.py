@@ -20,9 +20,9 @@ from fourfold.service.declared.definition import Definition, ToolDefinition
 from fourfold.service.declared.parameters import from_caller, names_in
 from fourfold.service.declared.tool_types import MAKERS, MCP_TYPES
 from fourfold.stores import Store
+from fourfold.support.values import MAX_NESTING, Json, nesting
 from fourfold.templates import as_text, fill
 from fourfold.tools import Tool, Toolset
-from fourfold.values import MAX_NESTING, Json, nesting
 
 if TYPE_CHECKING:
     from fourfold.service.declared.environment import Environment

@@ -20,9 +20,9 @@ from fourfold.service.declared.parameters import (
     lookup,
     names_in,
 )
+from fourfold.support.values import Json
 from fourfold.templates import as_text, as_value, fill
 from fourfold.tools import Tool, ToolError, Toolset
-from fourfold.values import Json
 
 _PATH = re.compile(r"\$(\.[\w-]+|\[\d+\])*")
 _ASKED = {"input", "question"}

@@ -20,9 +20,9 @@ from fourfold.service.declared.reading import Count, Section
 from fourfold.strategies.flow import Call, Flow
 from fourfold.strategies.plan_execute import PlanExecute
 from fourfold.strategies.react import ReAct
+from fourfold.support.values import Json, encodable
 from fourfold.templates import as_value, fill_text
 from fourfold.tools import Tool
-from fourfold.values import Json, encodable
 
 Turns = Annotated[Count, Field(ge=1)]
 _LIMITS = ("max_iteration", "max_steps", "executor_max_iterations", "message_history_limit")

@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from fourfold.service.declared.parameters import fill_setting
 from fourfold.service.declared.reading import Count, Name, Section, read_file
+from fourfold.support.values import Json
 from fourfold.templates import LITERAL, PLACEHOLDER
-from fourfold.values import Json
 
 _SECRET = re.compile(
     r"(.*[_.-])?(credentials?|password|authorization|(api|access|secret)[_-]?key|"

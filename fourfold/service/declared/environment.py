@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from fourfold import tools as built_in
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import Resource
 from fourfold.models import AnthropicModel, Model, OpenAIChatModel, resolve_model
 from fourfold.service.declared.agent_tool import Find
 from fourfold.service.declared.agents import Declared, declare
@@ -19,6 +18,7 @@ from fourfold.service.declared.definition import Definition, load_definition
 from fourfold.service.declared.reading import is_document
 from fourfold.service.importing import load_agent, load_tools
 from fourfold.stores import Store, resolve_store
+from fourfold.support.lifecycle import Resource
 from fourfold.tools import Tool, Toolset, calculator, tool
 from fourfold.tools.mcp import mcp_server
 from fourfold.tools.retrieval import Embedder, Index, OpenAIEmbedder, resolve_embedder

@@ -10,8 +10,8 @@ from typing import Any
 
 from fourfold.history import AssistantMessage, UserMessage
 from fourfold.runtime.context import Context
+from fourfold.support.values import Json
 from fourfold.templates import LITERAL, Lookup, fill, fill_json, placeholders
-from fourfold.values import Json
 
 _PREFIX = "parameters."
 _MAX_REFERENCES = 100

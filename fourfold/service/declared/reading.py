@@ -20,8 +20,8 @@ from pydantic import (
 )
 
 from fourfold.errors import ConfigurationError
+from fourfold.support.values import MAX_NESTING, Frozen, explain, nesting, shorten
 from fourfold.templates import strict_json, without_repeats
-from fourfold.values import MAX_NESTING, Frozen, explain, nesting, shorten
 
 T = TypeVar("T")
 _SUFFIXES = (".json", ".yaml", ".yml")

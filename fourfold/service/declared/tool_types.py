@@ -15,9 +15,9 @@ from fourfold.service.declared.binding import Binding
 from fourfold.service.declared.definition import ToolDefinition
 from fourfold.service.declared.parameters import names_in
 from fourfold.service.declared.reading import Count, Section
+from fourfold.support.values import Json, encodable
 from fourfold.templates import as_text, as_value
 from fourfold.tools import ToolError, tool
-from fourfold.values import Json, encodable
 
 if TYPE_CHECKING:
     from fourfold.service.declared.environment import Environment

@@ -12,7 +12,7 @@ from fourfold.service.opensearch_api.search import Search, scorer
 from fourfold.service.opensearch_api.wire import Caller, milliseconds
 from fourfold.service.refusals import HttpError
 from fourfold.service.registry import Registration
-from fourfold.values import Json, shorten
+from fourfold.support.values import Json, shorten
 
 _INDEX = ".plugins-ml-agent"
 _SHARDS = {"total": 1, "successful": 1, "failed": 0}

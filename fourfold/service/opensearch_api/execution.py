@@ -18,7 +18,7 @@ from fourfold.service.opensearch_api.memory import latest_turn
 from fourfold.service.opensearch_api.wire import Caller, Closed, milliseconds
 from fourfold.service.redaction import result_for_client
 from fourfold.service.refusals import HttpError
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 _TASK_STATES = {
     "running": "RUNNING",

@@ -15,7 +15,7 @@ from fourfold.service.hub import Hub
 from fourfold.service.opensearch_api.wire import Caller
 from fourfold.service.refusals import HttpError
 from fourfold.stores import RunRecord
-from fourfold.values import Json, shorten
+from fourfold.support.values import Json, shorten
 
 PageSize = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, lt=2**30)]

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from fourfold.service.opensearch_api.wire import Closed
 from fourfold.service.refusals import HttpError
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 MAX_PAGE = 10_000
 _TEXT_FIELDS = ("name", "description")

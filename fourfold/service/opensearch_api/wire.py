@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from fourfold.service.access import User, caller
 from fourfold.service.refusals import HttpError
-from fourfold.values import encodable, shorten
+from fourfold.support.values import encodable, shorten
 
 Caller = Annotated[User, Depends(caller)]
 _COSMETIC = {"pretty", "human", "error_trace"}

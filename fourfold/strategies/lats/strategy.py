@@ -20,8 +20,8 @@ from fourfold.strategies.lats.tree import Node, as_event, backpropagate, best, s
 from fourfold.strategies.lats.world import Restore, Snapshot, World
 from fourfold.strategies.reflexion import TRAJECTORY_CHARS
 from fourfold.strategies.settings import at_least
+from fourfold.support.values import canonical
 from fourfold.tools import Tool
-from fourfold.values import canonical
 
 _LESSONS_SHOWN = 3
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from fourfold.history import History
 from fourfold.messages import SearchTree, TreeNode
-from fourfold.values import shorten
+from fourfold.support.values import shorten
 
 
 @dataclass(eq=False)

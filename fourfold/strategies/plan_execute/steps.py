@@ -12,8 +12,8 @@ from fourfold.runtime.context import Context
 from fourfold.runtime.halts import Stop
 from fourfold.strategies.plan_execute.board import Board
 from fourfold.strategies.react import ReAct
+from fourfold.support.values import shorten
 from fourfold.templates import as_text, fill, fill_text
-from fourfold.values import shorten
 
 _GAVE_UP = "FAILED:"
 

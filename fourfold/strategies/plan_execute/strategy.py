@@ -16,7 +16,7 @@ from fourfold.strategies.plan_execute.board import Board
 from fourfold.strategies.plan_execute.steps import execute
 from fourfold.strategies.react import ReAct
 from fourfold.strategies.settings import at_least
-from fourfold.values import shorten
+from fourfold.support.values import shorten
 
 _CARRY_ON = "Nothing has failed. Say what the results so far mean for the steps that remain."
 

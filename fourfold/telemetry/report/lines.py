@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from fourfold import messages as m
 from fourfold.models.base import Usage
-from fourfold.values import Json, shorten
+from fourfold.support.values import Json, shorten
 
 MAX_TITLE, MAX_DETAIL = 200, 2000
 

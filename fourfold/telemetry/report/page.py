@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from fourfold.errors import ConfigurationError
 from fourfold.messages import Event
+from fourfold.support.values import plain
 from fourfold.telemetry.report import graphs, lines
 from fourfold.telemetry.report.outline import Outline
-from fourfold.values import plain
 
 if TYPE_CHECKING:
     from jinja2 import Environment

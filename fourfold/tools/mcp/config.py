@@ -14,8 +14,8 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, ValidationError
 
 from fourfold.errors import ConfigurationError, require
+from fourfold.support.values import Frozen, Json, explain
 from fourfold.tools.mcp.toolset import MCPTools
-from fourfold.values import Frozen, Json, explain
 
 MAX_FILE_BYTES = 4 << 20
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'

@@ -17,10 +17,10 @@ from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from fourfold.errors import ConfigurationError
-from fourfold.lifecycle import Resource, settle
+from fourfold.support.lifecycle import Resource, settle
+from fourfold.support.values import Json, explain, shorten
 from fourfold.tools.mcp.target import Target
 from fourfold.tools.mcp.transports import StatusError, transport
-from fourfold.values import Json, explain, shorten
 
 MAX_PAGES = 1000
 CLOSE_SECONDS = 10

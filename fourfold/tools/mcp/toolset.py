@@ -10,10 +10,10 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from fourfold.errors import ConfigurationError, require
+from fourfold.support.values import Json, shorten
 from fourfold.tools.mcp.results import value_of
 from fourfold.tools.mcp.target import Target
 from fourfold.tools.tool import Effect, OutcomeUnknownError, Tool, ToolError, Toolset
-from fourfold.values import Json, shorten
 
 if TYPE_CHECKING:
     import mcp_types as types

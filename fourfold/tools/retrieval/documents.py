@@ -14,9 +14,9 @@ from typing import NamedTuple
 import pypdfium2
 from pydantic_core import from_json
 
+from fourfold.support.values import MAX_NESTING, Json, digest, nesting
 from fourfold.tools.html import readable_text
 from fourfold.tools.retrieval.splitting import split, split_markdown, titled
-from fourfold.values import MAX_NESTING, Json, digest, nesting
 
 _TEXT_FIELDS = ("text", "content", "contents", "page_content", "body")
 # Control codes, private use, and the mark that a decoder leaves for what it could not read.

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from fourfold.errors import ConfigurationError, ModelError, require
-from fourfold.lifecycle import Resource
 from fourfold.models.base import Listener
 from fourfold.models.codec import MAX_REPLY_BYTES, Reader, dumps, loads
 from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import failure
 from fourfold.models.remote import with_retries
 from fourfold.models.transport import connect
+from fourfold.support.lifecycle import Resource
 
 if TYPE_CHECKING:
     import numpy as np

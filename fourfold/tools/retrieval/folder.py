@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fourfold.errors import ConfigurationError
+from fourfold.support.values import digest, encodable
 from fourfold.tools.retrieval.documents import READERS, Document, read
 from fourfold.tools.retrieval.results import IndexReport
-from fourfold.values import digest, encodable
 
 MAX_FILE_BYTES = 256 * 2**20
 _PASSAGES_PER_BATCH = 256

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from fourfold.errors import ConfigurationError, require
-from fourfold.lifecycle import Resource
+from fourfold.support.lifecycle import Resource
+from fourfold.support.values import Json, encodable, shorten
 from fourfold.tools.retrieval.embedders import DEFAULT_MODEL, Embedder, resolve_embedder
 from fourfold.tools.retrieval.keywords import has_cjk
 from fourfold.tools.retrieval.results import IndexReport, Passage
 from fourfold.tools.tool import Tool, tool
-from fourfold.values import Json, encodable, shorten
 
 if TYPE_CHECKING:
     from fourfold.tools.retrieval.database import Database

@@ -12,8 +12,8 @@ from huggingface_hub import constants
 from tokenizers import Tokenizer, Truncation
 
 from fourfold.errors import ConfigurationError
+from fourfold.support.values import encodable, shorten
 from fourfold.tools.retrieval.embedders import Vectors
-from fourfold.values import encodable, shorten
 
 _WEIGHTS, _TOKENIZER, _POOLING = "onnx/model.onnx", "tokenizer.json", "1_Pooling/config.json"
 _TRUNCATION = Truncation(512)

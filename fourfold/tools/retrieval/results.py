@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from fourfold.values import Json
+from fourfold.support.values import Json
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from fourfold.values import shorten
+from fourfold.support.values import shorten
 
 PASSAGE_BYTES = 800
 """Of UTF-8, which follows the number of tokens across languages better than characters do."""
