@@ -1,101 +1,69 @@
-"""How often a local model solves a one-step task: python benchmarks/local_tasks.py [SOURCE]
+"""How many tasks a local model solves, and with how many requests and tokens.
 
-A task is solved when the run completes, the right tool succeeded, and the answer holds the value.
-These tasks are held out. Tune prompts on others, or the figure stops meaning anything.
+A task is solved when the run completes, the needed tools succeeded, and the answer holds the value.
 """
 
+import argparse
 import asyncio
-import re
-import sys
 import time
 
-from fourfold import Agent, Limits
-from fourfold.models.local import LocalModel
-from fourfold.tools import calculator
+from local_sets import Task
+from local_sets.one_step import ONE_TOOL, SEVEN_TOOLS
+from local_sets.several_steps import SEVERAL_STEPS
+
+from fourfold import Agent, Limits, Verifier
+from fourfold.models import LocalModel, Model, Usage
+from fourfold.strategies import NAMED
+
+SETS = {"one-tool": ONE_TOOL, "seven-tools": SEVEN_TOOLS, "several-steps": SEVERAL_STEPS}
 
 
-def order_status(order_id: str) -> str:
-    """Where a customer's order is."""
-    return {"A-7731": "shipped", "ZX204": "cancelled"}[order_id]
+async def measure(
+    model: Model, tasks: list[Task], strategy: str, *, check: bool, max_steps: int
+) -> str:
+    """Run the tasks, print those that were missed, and return the totals."""
+    solved, usage, start = 0, Usage(), time.perf_counter()
+    for task in tasks:
+        agent = Agent(
+            model,
+            tools=task.tools,
+            strategy=strategy,
+            actors=[Verifier(check=task.check)] if check else [],
+            limits=Limits(steps=max_steps),
+        )
+        result = await agent.run(task.text)
+        usage += result.usage
+        if task.is_solved(result):
+            solved += 1
+        else:
+            calls = [(s.action.name, s.action.arguments) for s in result.steps if s.action]
+            print(f"  missed: {task.text} -> {calls} -> {result.output[:80]!r}", flush=True)
+    seconds = (time.perf_counter() - start) / len(tasks)
+    return (
+        f"{solved} of {len(tasks)} solved, {usage.requests} requests, "
+        f"{usage.input_tokens} tokens in ({usage.cache_read_tokens} cached), "
+        f"{usage.output_tokens} out, {seconds:.1f} s a task"
+    )
 
 
-def count_letters(word: str) -> int:
-    """Count the letters of a word."""
-    return len(word)
-
-
-def local_time(city: str) -> str:
-    """The time of day in a city."""
-    return {"nairobi": "14:05", "buenos aires": "08:05"}[city.lower()]
-
-
-def units_in_stock(item: str) -> int:
-    """How many units of an item the warehouse has."""
-    return {"stapler": 312, "keyboard": 58}[item.lower().removesuffix("s")]
-
-
-def phone_extension(name: str) -> str:
-    """An employee's phone extension."""
-    return {"priya nair": "4471", "tomasz": "2093"}[name.lower()]
-
-
-def to_fahrenheit(celsius: float) -> float:
-    """Convert a temperature from Celsius to Fahrenheit."""
-    return round(celsius * 9 / 5 + 32, 1)
-
-
-TASKS = [
-    ("What is 8317 * 649?", calculator, "5397733"),
-    ("Calculate 70452 - 18967.", calculator, "51485"),
-    ("Please give me the sum of 30918 and 4476.", calculator, "35394"),
-    ("15768 divided by 24 is what?", calculator, "657"),
-    ("I need the value of 12 * (85 + 46)", calculator, "1572"),
-    ("What's the square root of 7569?", calculator, "87"),
-    ("Tickets cost 47 dollars. What do 19 tickets cost?", calculator, "893"),
-    ("What is 15% of 2840?", calculator, "426"),
-    ("Where is my order A-7731?", order_status, "shipped"),
-    ("A customer asks about ZX204. Any news?", order_status, "cancelled"),
-    ("How many letters are in the word hippopotamus?", count_letters, "12"),
-    ('Tell me the length of "refrigeration".', count_letters, "13"),
-    ("What time is it in Nairobi?", local_time, "14:05"),
-    ("I want to call Buenos Aires. How late is it there?", local_time, "08:05"),
-    ("How many staplers do we have in stock?", units_in_stock, "312"),
-    ("Check the inventory for keyboard", units_in_stock, "58"),
-    ("What is Priya Nair's extension?", phone_extension, "4471"),
-    ("Which number do I dial to reach Tomasz?", phone_extension, "2093"),
-    ("Convert 37 degrees Celsius to Fahrenheit.", to_fahrenheit, "98.6"),
-    ("The oven is at 220 C. What is that in F?", to_fahrenheit, "428"),
-]
-ALL_TOOLS = list({id(tool): tool for _, tool, _ in TASKS}.values())
-
-
-async def solves(model, tools, task, tool, value) -> bool:
-    result = await Agent(model, tools=tools, limits=Limits(steps=4)).run(task)
-    calls = [step for step in result.steps if step.action]
-    name = getattr(tool, "name", None) or tool.__name__
-    called = any(step.action.name == name and not step.observation.is_error for step in calls)
-    answer = re.sub(r"(?<=\d),(?=\d{3})", "", result.output.lower())
-    right = re.search(rf"(?<![\w.-]){re.escape(value)}(\.0)?(?!\w|\.\d)", answer)
-    solved = bool(result.status == "completed" and called and right)
-    if not solved:
-        made = [(step.action.name, step.action.arguments) for step in calls]
-        print(f"  missed: {task} -> {made} -> {result.output[:80]!r}")
-    return solved
-
-
-async def main(source: str | None = None) -> None:
-    async with LocalModel(source) as model:
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", nargs="?", help="as for LocalModel")
+    parser.add_argument("--tasks", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--strategy", nargs="+", choices=NAMED, default=["react"])
+    parser.add_argument("--check", action="store_true", help="verify answers by the task's value")
+    parser.add_argument("--max-steps", type=int, default=8, help="model requests for one task")
+    parser.add_argument("--threads", type=int)
+    options = parser.parse_args()
+    async with LocalModel(options.source, threads=options.threads) as model:
         print(model.description)
-        for label, offered in [("only the needed tool", None), ("all seven tools", ALL_TOOLS)]:
-            start = time.perf_counter()
-            solved = sum([await solves(model, offered or [task[1]], *task) for task in TASKS])
-            seconds = (time.perf_counter() - start) / len(TASKS)
-            print(
-                f"With {label}: {solved} of {len(TASKS)} ({solved / len(TASKS):.0%}), "
-                f"{seconds:.1f} s a task",
-                flush=True,
-            )
+        for strategy in options.strategy:
+            for name in options.tasks:
+                totals = await measure(
+                    model, SETS[name], strategy, check=options.check, max_steps=options.max_steps
+                )
+                print(f"{strategy}, {name}: {totals}", flush=True)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(main())
