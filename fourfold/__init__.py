@@ -25,15 +25,15 @@ from fourfold.messages import (
     Verdict,
 )
 from fourfold.models import Usage
-from fourfold.result import Result
 from fourfold.runtime.actors import Executor, Planner, Reflector, Verifier
-from fourfold.runtime.budget import Limits
-from fourfold.runtime.bus import Actor, Proceed
+from fourfold.runtime.agent_parts import DEFAULT_RULES
+from fourfold.runtime.boundary.stops import Refused, Stop
+from fourfold.runtime.bus.routing import Actor, Proceed
 from fourfold.runtime.context import Context
-from fourfold.runtime.guard import Guard
-from fourfold.runtime.halts import Refused, Stop
-from fourfold.runtime.kit import DEFAULT_RULES
-from fourfold.runtime.run import Stream
+from fourfold.runtime.runs.stream import Stream
+from fourfold.state.budget import Limits
+from fourfold.state.guard import Guard
+from fourfold.state.result import Result
 from fourfold.telemetry import Telemetry
 from fourfold.tools import Tool, ToolContext, ToolError, tool
 

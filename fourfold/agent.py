@@ -16,23 +16,23 @@ from fourfold.errors import ConfigurationError
 from fourfold.history import ChatMessage, Media
 from fourfold.messages import Event, RunEnded, RunStarted
 from fourfold.models import Model, resolve_model
-from fourfold.result import Output, Result
-from fourfold.runtime.admission import Purpose
-from fourfold.runtime.budget import Limits
-from fourfold.runtime.bus import Actor
-from fourfold.runtime.conduct import delegate
+from fourfold.runtime.agent_parts import DEFAULT_RULES, DRAIN_SECONDS, AgentParts, Strategy
+from fourfold.runtime.boundary.journal import read_events
+from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
-from fourfold.runtime.conversation import Turn, imported
-from fourfold.runtime.driver import Driver
-from fourfold.runtime.guard import Guard
-from fourfold.runtime.host import Host, checked_id
-from fourfold.runtime.journal import read_events
-from fourfold.runtime.kit import DEFAULT_RULES, DRAIN_SECONDS, Kit, Strategy
-from fourfold.runtime.output import OutputType
-from fourfold.runtime.replay import replay
-from fourfold.runtime.run import Stream, attend
-from fourfold.runtime.store import Decision, RunKey, Store
+from fourfold.runtime.output_type import OutputType
+from fourfold.runtime.runs.claims import Purpose
+from fourfold.runtime.runs.registry import RunRegistry, checked_id
+from fourfold.runtime.runs.replay import replay
+from fourfold.runtime.runs.solve import delegate
+from fourfold.runtime.runs.stream import Stream, attend
+from fourfold.runtime.runs.task import RunTask
+from fourfold.runtime.turns.conversation import Turn, imported
+from fourfold.state.budget import Limits
+from fourfold.state.guard import Guard
+from fourfold.state.result import Output, Result
 from fourfold.stores import resolve_store
+from fourfold.stores.base import Decision, RunKey, Store
 from fourfold.strategies import resolve_strategy
 from fourfold.support.lifecycle import settle
 from fourfold.support.values import MAX_NESTING, encodable, nesting
@@ -87,7 +87,7 @@ class Agent(Generic[Output, Deps]):
     ) -> None:
         """`deps_type` is for type checkers alone."""
         given: dict[str, Any] = {k: v for k, v in locals().items() if k != "self"}
-        kit = Kit(
+        parts = AgentParts(
             name=checked_id("name", name),
             model=resolve_model(model),
             instructions=instructions,
@@ -96,70 +96,75 @@ class Agent(Generic[Output, Deps]):
             strategy=resolve_strategy(strategy),
             actors=tuple(actors),
             output=None if output_type in (None, str) else OutputType(output_type),
-            paging=limits.result_chars is not None,
+            limits=limits,
         )
-        self._host = Host(kit, resolve_store(store), limits, guard, telemetry or Telemetry())
-        resolved = {"model": kit.model, "tools": kit.declared, "actors": kit.actors}
-        self._settings: dict[str, Any] = (
-            given | resolved | {"strategy": kit.strategy, "store": self.store}
+        self.registry = RunRegistry(parts, resolve_store(store), guard, telemetry or Telemetry())
+        """Finds and follows this agent's runs, for code that hosts them."""
+        resolved = {"model": parts.model, "tools": parts.declared, "actors": parts.actors}
+        self.settings: Mapping[str, Any] = (
+            given | resolved | {"strategy": parts.strategy, "store": self.store}
         )
+
+    @property
+    def parts(self) -> AgentParts:
+        return self.registry.parts
 
     @property
     def name(self) -> str:
-        return self._host.kit.name
+        return self.parts.name
 
     @property
     def model(self) -> Model:
-        return self._host.kit.model
+        return self.parts.model
 
     @property
     def tools(self) -> Sequence[Tool | Toolset]:
-        return tuple(self._host.kit.declared)
+        return tuple(self.parts.declared)
 
     @property
     def limits(self) -> Limits:
-        return self._host.limits
+        return self.parts.limits
 
     @property
     def store(self) -> Store:
-        return self._host.store
+        return self.registry.store
 
     @property
     def in_flight(self) -> int:
         """How many runs this object is working on or waiting for."""
-        return len(self._host.drivers)
+        return len(self.registry.attended)
 
     def replace(self, **settings: Any) -> Agent[Output, Deps]:
         """An agent like this one, with some of the constructor's arguments changed."""
-        return Agent(**self._settings | settings)
+        return Agent(**{**self.settings, **settings})
 
     async def __aenter__(self) -> Self:
-        await self._host.__aenter__()
-        self._host.entries += 1
+        await self.registry.__aenter__()
+        self.registry.entries += 1
         return self
 
     async def __aexit__(self, *_: object) -> None:
         """Runs in flight get a few seconds to end. The rest stop, and can be resumed."""
-        self._host.entries -= 1
+        self.registry.entries -= 1
         try:
-            if not self._host.entries:
+            if not self.registry.entries:
                 await self.drain()
         finally:
-            await self._host.__aexit__()
+            await self.registry.__aexit__()
 
     async def drain(self, seconds: float = DRAIN_SECONDS) -> None:
         """Wait for the runs in flight, then stop those that remain and leave them resumable."""
-        drivers = [driver for driver in self._host.drivers if driver.is_owned]
+        owned = [running for running in self.registry.attended if running.is_owned]
         try:
-            if drivers:
-                await asyncio.wait([driver.task for driver in drivers], timeout=seconds)
+            if owned:
+                await asyncio.wait([running.task for running in owned], timeout=seconds)
         finally:
-            for driver in drivers:
-                driver.interrupt("suspended")
-            await settle([driver.task for driver in drivers])
+            for running in owned:
+                running.interrupt("suspended")
+            await settle([running.task for running in owned])
 
     async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
-        return await self._finish(task, options)
+        return await attend(self._launcher(task, options)[1]())
 
     def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Stream[Output]:
         """A run with its events, for `async with`. With None for a task it resumes `run_id`."""
@@ -177,39 +182,36 @@ class Agent(Generic[Output, Deps]):
         """Go on from the journal. No finished model or tool call is made again. A run that was
         cancelled on purpose stays so, unless `revive` is True."""
         options: Any = {"run_id": run_id, "deps": deps, "owner": owner, "revive": revive}
-        return await self._finish(None, options)
-
-    async def _finish(self, task: Task | None, options: RunOptions[Deps]) -> Result[Output]:
-        return await attend(self._launcher(task, options)[1]())
+        return await self.run(None, **options)  # type: ignore[arg-type]
 
     async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
         """Begin a run that outlives its caller, and return its id. With None for a task it
         resumes `run_id`."""
         run_id, launch = self._launcher(task, options)
-        driver = launch()
-        await driver.admitted.wait()
-        if driver.task.done() and not driver.was_held:
-            driver.task.result()
+        running = launch()
+        await running.admitted.wait()
+        if running.task.done() and not running.was_held:
+            running.task.result()
         return run_id
 
     async def events(
         self, run_id: str, *, after: int = 0, owner: str | None = None
     ) -> AsyncGenerator[Event]:
         """A run's events numbered above `after`, for as long as any process works on it."""
-        key = self._host.key(run_id, owner)
-        async with self.store, aclosing(self._host.follow(key, max(0, after))) as events:
+        key = self.registry.key(run_id, owner)
+        async with self.store, aclosing(self.registry.follow(key, max(0, after))) as events:
             async for event in events:
                 yield event
 
     async def result(self, run_id: str, *, owner: str | None = None) -> Result[Output] | None:
         """A run's result as it stands. None while it is running."""
-        key = self._host.key(run_id, owner)
+        key = self.registry.key(run_id, owner)
         async with self.store:
-            if (await self._host.record(key)).state == "running":
+            if (await self.registry.record(key)).state == "running":
                 return None
             events = await read_events(self.store, key)
         end = events[-1] if events else None
-        return self._host.result(events, end) if isinstance(end, RunEnded) else None
+        return self.registry.result(events, end) if isinstance(end, RunEnded) else None
 
     async def replay(
         self, run_id: str, *, deps: Deps | None = None, owner: str | None = None
@@ -217,56 +219,59 @@ class Agent(Generic[Output, Deps]):
         """Run this agent's code against a stored run, with no model, no tools and no writes.
         Raises `ReplayError` at the first point where it differs."""
         async with self.store:
-            await replay(self._host, self._host.key(run_id, owner), deps)
+            await replay(self.registry, self.registry.key(run_id, owner), deps)
 
     async def cancel(self, run_id: str, *, owner: str | None = None) -> Result[Output]:
         """End a run that could go on, whichever process has it. A retry will not take it up."""
-        return await attend(Driver(self._host, self._host.key(run_id, owner), "cancel"))
+        return await attend(RunTask(self.registry, self.registry.key(run_id, owner), "cancel"))
 
     async def approve(self, run_id: str, approval_id: str, *, owner: str | None = None) -> None:
-        await self._decide(run_id, owner, approval_id, "approval", Decision(True))
+        await self.decide(run_id, owner, approval_id, "approval", Decision(True))
 
     async def deny(
         self, run_id: str, approval_id: str, *, reason: str = "", owner: str | None = None
     ) -> None:
         """The model is told the reason."""
-        await self._decide(run_id, owner, approval_id, "approval", Decision(False, reason))
+        await self.decide(run_id, owner, approval_id, "approval", Decision(False, reason))
 
     async def settle(
         self, run_id: str, approval_id: str, *, happened: bool, owner: str | None = None
     ) -> None:
         """Say whether an interrupted write was applied. If it was not, `resume` makes it."""
-        await self._decide(run_id, owner, approval_id, "unknown_outcome", Decision(happened))
+        await self.decide(run_id, owner, approval_id, "unknown_outcome", Decision(happened))
 
-    async def _decide(
+    async def decide(
         self, run_id: str, owner: str | None, approval_id: str, kind: str, decision: Decision
     ) -> None:
+        """What `approve`, `deny` and `settle` come down to."""
         decision = decision._replace(reason=encodable(decision.reason).replace("\0", ""))
         async with self.store:
-            await self._host.decide(self._host.key(run_id, owner), approval_id, kind, decision)
+            await self.registry.decide(
+                self.registry.key(run_id, owner), approval_id, kind, decision
+            )
 
     async def history(self, conversation: str, *, owner: str | None = None) -> list[ChatMessage]:
         """A conversation as its next turn will see it."""
         async with self.store:
-            turns = await self.store.turns(*self._host.key(conversation, owner))
+            turns = await self.store.turns(*self.registry.key(conversation, owner))
         return [message for turn in turns for message in Turn.model_validate_json(turn).messages]
 
     def as_tool(self, *, name: str | None = None, description: str = "") -> Tool:
         """This agent as a tool of another. It works within the caller's run: same budget, guard,
         journal, trace and cancellation."""
-        kit = (self if name in (None, self.name) else self.replace(name=name))._host.kit
-        if getattr(kit.strategy, "restore", None):
+        parts = (self if name in (None, self.name) else self.replace(name=name)).parts
+        if getattr(parts.strategy, "restore", None):
             raise ConfigurationError(
                 "a search with snapshots cannot be a sub-agent: putting the world back would "
                 "undo what its caller changed meanwhile"
             )
 
         async def hand_over(task: str, ctx: Context) -> Any:
-            answer = await delegate(ctx, kit, task)
-            return kit.output.parse(answer) if kit.output else answer
+            answer = await delegate(ctx, parts, task)
+            return parts.output.parse(answer) if parts.output else answer
 
         only_reads = all(
-            isinstance(t, Tool) and t.effect == "read" and not t.approval for t in kit.declared
+            isinstance(t, Tool) and t.effect == "read" and not t.approval for t in parts.declared
         )
         return tool(
             hand_over,
@@ -275,26 +280,27 @@ class Agent(Generic[Output, Deps]):
             effect="read" if only_reads else "write",
             timeout=None,
             delegates=True,
-            resource=kit,
+            resource=parts,
         )
 
     def _launcher(
         self, task: Task | None, options: RunOptions[Deps]
-    ) -> tuple[str, Callable[..., Driver]]:
-        key, purpose, start = self._request(task, options)
-        launch = partial(Driver, self._host, key, purpose, start, deps=options.get("deps"))
+    ) -> tuple[str, Callable[..., RunTask]]:
+        key, purpose, start = self.request(task, options)
+        launch = partial(RunTask, self.registry, key, purpose, start, deps=options.get("deps"))
         return key.run_id, launch
 
-    def _request(
+    def request(
         self, task: Task | None, options: RunOptions[Deps]
     ) -> tuple[RunKey, Purpose, RunStarted | None]:
+        """What a call of `run` asks for, checked: the run, why it is taken, and its first entry."""
         if unknown := options.keys() - RunOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         run_id = options.get("run_id")
         if task is None and run_id is None:
             raise ConfigurationError("give a task, or the run_id of a run to resume")
         run_id = os.urandom(12).hex() if run_id is None else run_id
-        key = self._host.key(run_id, options.get("owner"))
+        key = self.registry.key(run_id, options.get("owner"))
         if task is None:
             return key, "revive" if options.get("revive") else "resume", None
         return key, "start", self._start(task, options)
@@ -316,7 +322,7 @@ class Agent(Generic[Output, Deps]):
         return RunStarted(
             task=encodable(text),
             media=media,
-            strategy=self._host.kit.strategy_name,
+            strategy=self.parts.strategy_name,
             conversation=None if conversation is None else checked_id("conversation", conversation),
             history=imported(history) if history else (),
             parameters=to_jsonable_python(parameters) if parameters else {},

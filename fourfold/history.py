@@ -152,15 +152,24 @@ class History:
         self.digest = digest(self.system, self.tools.digest)
         self.size = len(self.system.encode()) + self.tools.size
         self.rewrites += 1
+        self.unsigned: int | None = None
+        """From this message on, calls lack the signed thinking that they came with."""
         self._counted = (0, 0)
         self._encoded: dict[Hashable, list[bytes]] = {}
         for message in messages:
             self.append(message)
 
-    def append(self, message: ChatMessage | str) -> None:
-        """Add a message. A plain string is the user's."""
+    def append(self, message: ChatMessage | str, *, is_bound: bool = True) -> None:
+        """Add a message. A plain string is the user's. Unless a reply `is_bound` to these very
+        messages, its thinking was signed for others, and is left out."""
         if isinstance(message, str):
             message = UserMessage(text=message)
+        elif not is_bound and isinstance(message, AssistantMessage) and message.native:
+            if message.calls and self.unsigned is None:
+                self.unsigned = len(self.messages)
+            message = message.portable()
+        if self.unsigned and isinstance(message, AssistantMessage) and not message.calls:
+            self.unsigned = None  # Providers ask for the thinking of an unfinished round alone.
         plain = message.__pydantic_serializer__.to_json(message, exclude_defaults=True)
         self.messages.append(message)
         self.digest = digest(self.digest, message.role, plain)
@@ -187,6 +196,7 @@ class History:
         copy = History(system=self.system, tools=self.tools)
         copy.messages, copy.call_ids = self.messages.copy(), self.call_ids.copy()
         copy.digest, copy.size, copy._counted = self.digest, self.size, self._counted
+        copy.unsigned = self.unsigned
         copy._encoded = {key: parts.copy() for key, parts in self._encoded.items()}
         for message in messages:
             copy.append(message)

@@ -27,7 +27,7 @@ with atheris.instrument_imports(["fourfold"]) if __name__ == "__main__" else nul
     from fourfold.models.prices import Tariff
     from fourfold.models.think_tags import ThinkTags
     from fourfold.plans import checked, order, read_plan
-    from fourfold.runtime.output import OutputType
+    from fourfold.runtime.output_type import OutputType
     from fourfold.service.declared.parameters import fill_setting
     from fourfold.support.values import canonical
     from fourfold.templates import fill, fill_json, strict_json

@@ -15,8 +15,8 @@ from fourfold.cli.options import AgentOptions, given
 from fourfold.cli.terminal import notice
 from fourfold.service.config import Config, load_config
 from fourfold.service.declared import Declared, Environment, load_definition
-from fourfold.service.declared.reading import is_document
 from fourfold.service.importing import load, load_agent, load_tools
+from fourfold.service.reading import is_document
 from fourfold.stores import MemoryStore, Store
 from fourfold.support.values import Json
 from fourfold.tools import Toolset, calculator

@@ -17,9 +17,9 @@ from fourfold.cli.stored import StoredRun, find, state_of
 from fourfold.cli.terminal import EXIT_CODES, Terminal, notice, reporting, suggest
 from fourfold.messages import Approval
 from fourfold.models.base import NoModel
-from fourfold.runtime.admission import was_cut_off
-from fourfold.runtime.store import UNFINISHED
+from fourfold.runtime.runs.claims import was_cut_off
 from fourfold.stores import Decision, Store
+from fourfold.stores.base import UNFINISHED
 
 
 def resume(run_id: Run, scope: Scope, options: AgentOptions, output: OutputOptions) -> None:

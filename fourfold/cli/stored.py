@@ -6,15 +6,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fourfold import ConfigurationError, ConflictError, Result, UnknownRunError, Usage
+from fourfold import ConfigurationError, ConflictError, Result, UnknownRunError
 from fourfold.cli import home
 from fourfold.cli.options import Scope
 from fourfold.messages import Approval, Event, RunEnded
-from fourfold.result import pending_approvals
-from fourfold.runtime.host import checked_id
-from fourfold.runtime.journal import read_events
-from fourfold.runtime.lease import is_held
+from fourfold.runtime.boundary.journal import read_events
+from fourfold.runtime.runs.registry import checked_id
+from fourfold.state.fold import RunState
 from fourfold.stores import MemoryStore, RunRecord, SQLiteStore, Store, resolve_store
+from fourfold.stores.lease import is_held
 from fourfold.support.values import Json
 
 _FINISHED = ("completed", "stopped", "failed")
@@ -33,7 +33,11 @@ class StoredRun:
     async def read(store: Store, record: RunRecord) -> StoredRun:
         async with store:
             events = await read_events(store, record.key)
-            asked = [] if record.state in (*_FINISHED, "cancelled") else pending_approvals(events)
+            asked = (
+                []
+                if record.state in (*_FINISHED, "cancelled")
+                else RunState.of(events).approvals.pending
+            )
             undecided = [a for a in asked if await store.decision(record.key, a.id) is None]
             same_id = await store.runs(run_id=record.key.run_id, limit=2)
         return StoredRun(store, record, events, undecided, len(same_id) > 1)
@@ -52,7 +56,7 @@ class StoredRun:
         if isinstance(end, RunEnded):
             found = Result.of(self.events, end).to_dict()
         else:
-            usage = sum((e.meta.usage for e in self.events if e.meta.usage), Usage())
+            usage = RunState.of(self.events).usage
             so_far = Result("", "stopped", "error", "", self.record.key.run_id, usage, self.events)
             found = so_far.to_dict() | {"status": state_of(self.record), "reason": None}
         return found | {"approvals": [a.model_dump(exclude={"meta"}) for a in self.undecided]}

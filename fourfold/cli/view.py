@@ -74,6 +74,8 @@ class View:
                 self._line("search", f"{len(event.nodes)} nodes; best path {path}", event, "blue")
             case m.Briefing() | m.RunEntered() | m.Noted() | m.Halted():
                 pass
+            case m.ActionEnded() | m.Inherited() | m.Decided():
+                pass
             case m.PlanDraft() | m.StepChanged():
                 pass
             case _:

@@ -48,7 +48,7 @@ def _parts(value: Any) -> list[object]:
     """What makes a value what it is, without the state that it gathers while it is used."""
     match value:
         case Agent():
-            return [item for item in value._settings.items() if item[0] not in _NOT_SETTINGS]
+            return [item for item in value.settings.items() if item[0] not in _NOT_SETTINGS]
         case Endpoint():
             return [value.base_url]
         case Mapping():

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from fourfold.agent import Agent
 from fourfold.evaluation import table
 from fourfold.evaluation.summary import Report
-from fourfold.runtime.journal import read_events
+from fourfold.runtime.boundary.journal import read_events
 from fourfold.stores import RunKey
 from fourfold.telemetry.report import html_report, render
 from fourfold.telemetry.report.lines import dollars

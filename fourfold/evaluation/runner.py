@@ -13,10 +13,12 @@ from fourfold.errors import ConfigurationError, FourfoldError, ModelError, Store
 from fourfold.evaluation.identity import fingerprint
 from fourfold.evaluation.scorers import NAMED, Grade, Judge, Scorer, as_number, numeric
 from fourfold.evaluation.spending import Spending, UnknownPriceError
-from fourfold.evaluation.summary import Kind, Outcome, Report, Summary, usage_of
+from fourfold.evaluation.summary import Kind, Outcome, Report, Summary
 from fourfold.evaluation.tasks import Case, TaskFile
 from fourfold.messages import Event, RunEnded
-from fourfold.runtime.journal import read_events
+from fourfold.models import Usage
+from fourfold.runtime.boundary.journal import read_events
+from fourfold.state.fold import RunState
 from fourfold.stores import RunKey
 from fourfold.support.lifecycle import awaited
 from fourfold.support.values import digest, encodable, shorten
@@ -166,9 +168,9 @@ class _Entrant:
 
     async def count_stored(self, position: int, case: Case) -> None:
         events = await _stored(self.agent, self._run_id(position, case))
-        self.spending.add(usage_of(events))
+        self.spending.add(_usage(events))
         if events and self._judge:
-            self.spending.add(usage_of(await _stored(self._judge, self._verdict_id(case, events))))
+            self.spending.add(_usage(await _stored(self._judge, self._verdict_id(case, events))))
 
     async def attempt(self, position: int, case: Case) -> None:
         run_id, answer, detail = self._run_id(position, case), "", ""
@@ -220,7 +222,7 @@ class _Entrant:
             # Leaving has cancelled the run, unless it ended first.
             for event in (await _stored(agent, run_id))[len(events) :]:
                 events.append(event)
-                self.spending.add(usage_of([event]))
+                self.spending.add(event.meta.usage or Usage())
             if not _final(events):
                 raise
         if not (isinstance(last := events[-1], RunEnded) and last.status != "cancelled"):
@@ -250,13 +252,13 @@ class _Entrant:
         run_id = self._verdict_id(case, events)
         judged = await _stored(self._judge, run_id)
         if (end := _final(judged)) and end.status != "completed":  # No verdict, so ask anew.
-            self.summary.judge_usage += usage_of(judged)
+            self.summary.judge_usage += _usage(judged)
             await self._judge.store.delete(_key(self._judge, run_id))
             judged = []
         try:
             end = await self._finish(self._judge, Judge.question(case, answer), run_id, judged)
         finally:
-            self.summary.judge_usage += usage_of(judged)
+            self.summary.judge_usage += _usage(judged)
         if end.status != "completed":
             raise FourfoldError(f"the judge gave no verdict in run {run_id}: {end.detail}")
         result = await self._judge.result(run_id)
@@ -278,3 +280,7 @@ def _final(events: Sequence[Event]) -> RunEnded | None:
     if not isinstance(end, RunEnded) or end.status in ("waiting", "cancelled"):
         return None
     return None if end.reason == "error" else end
+
+
+def _usage(events: Sequence[Event]) -> Usage:
+    return RunState.of(events).usage

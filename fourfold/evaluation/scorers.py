@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from fourfold.agent import Agent
 from fourfold.evaluation.tasks import Case
 from fourfold.models import Model
-from fourfold.runtime.budget import Limits
+from fourfold.state.budget import Limits
 
 Scorer = Callable[[str, str], bool | Awaitable[bool]]
 """Takes the answer and the expected answer."""

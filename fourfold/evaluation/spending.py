@@ -26,7 +26,7 @@ class Spending:
     def check_price(self, agent: Agent[Any, Any]) -> None:
         """Other kinds of model say what they cost only when they reply."""
         model = agent.model
-        if self.limit and isinstance(model, RemoteModel) and model._tariff.cost(1, 1, 0, 0) is None:
+        if self.limit and isinstance(model, RemoteModel) and model.cost_of(1, 1) is None:
             raise UnknownPriceError(model.name)
 
     def add(self, usage: Usage) -> None:

@@ -7,11 +7,11 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import pairwise
 from typing import Literal
 
-from fourfold.messages import Event, RunEntered
+from fourfold.messages import Event
 from fourfold.models import Usage
+from fourfold.state.fold import RunState
 from fourfold.support.values import Json
 
 MAX_FAILURES = 1000
@@ -52,9 +52,10 @@ class Summary:
 
     def add(self, outcome: Outcome, events: Sequence[Event]) -> None:
         self.counts[outcome.kind] += 1
-        self.usage += usage_of(events)
+        state = RunState.of(events)
+        self.usage += state.usage
         if outcome.kind in ("solved", "wrong", "incomplete"):
-            self.seconds.append(working_seconds(events))
+            self.seconds.append(state.seconds)
         if outcome.kind not in ("solved", "skipped") and len(self.failures) < MAX_FAILURES:
             self.failures.append(outcome)
 
@@ -133,16 +134,3 @@ class Report:
     def to_dict(self) -> Json:
         head = {name: getattr(self, name) for name in ("tasks", "scorer", "complete", "cost")}
         return head | {"results": [found.to_dict() for found in self.results]}
-
-
-def usage_of(events: Sequence[Event]) -> Usage:
-    return sum((event.meta.usage for event in events if event.meta.usage), Usage())
-
-
-def working_seconds(events: Sequence[Event]) -> float:
-    """By the journal's clock, without the gaps in which no process had the run."""
-    return sum(
-        max(0.0, later.meta.at - earlier.meta.at)
-        for earlier, later in pairwise(events)
-        if not isinstance(later, RunEntered)
-    )

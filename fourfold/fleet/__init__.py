@@ -4,8 +4,7 @@ from fourfold.errors import require
 
 require("temporalio", extra="temporal")
 
-from fourfold.fleet.connection import Fleet, FleetError  # noqa: E402
-from fourfold.fleet.remote import FleetAgent, Handle  # noqa: E402
+from fourfold.fleet.remote import Fleet, FleetAgent, FleetError, Handle  # noqa: E402
 from fourfold.fleet.worker import Worker  # noqa: E402
 
 __all__ = ["Fleet", "FleetAgent", "FleetError", "Handle", "Worker"]

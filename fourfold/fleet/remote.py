@@ -1,4 +1,4 @@
-"""An agent whose runs are done by the fleet. It reads them from the store that all share."""
+"""The caller's side of a fleet: Temporal, and agents whose runs its workers do."""
 
 from __future__ import annotations
 
@@ -6,22 +6,107 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
+from typing import Any, Generic, Self, Unpack
 
 import anyio
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
 
 from fourfold.agent import Agent, RunOptions, Task
 from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, LeaseLostError
+from fourfold.fleet.workflow import SIGNAL, WORKFLOW
 from fourfold.messages import Event, RunStarted
-from fourfold.result import Output, Result
-from fourfold.runtime import admission
-from fourfold.runtime.host import POLL_SECONDS
-from fourfold.runtime.store import Decision, Release, RunKey
+from fourfold.runtime.runs import claims
+from fourfold.runtime.runs.registry import POLL_SECONDS
+from fourfold.state.result import Output, Result
+from fourfold.stores.base import Decision, Release, RunKey
+from fourfold.support.lifecycle import Resource
+from fourfold.support.values import digest
 from fourfold.telemetry.spans import traceparent
 from fourfold.tools.callback import Deps
 
-if TYPE_CHECKING:
-    from fourfold.fleet.connection import Fleet
+
+class FleetError(FourfoldError):
+    """Temporal cannot be reached, or no worker can do the run."""
+
+
+class Fleet(Resource):
+    client: Client
+
+    def __init__(
+        self, target: str | Client | None = None, *, task_queue: str = "fourfold", **connect: Any
+    ) -> None:
+        """`target` is HOST:PORT, or a client that you have connected. `connect` goes to Temporal's
+        `Client.connect` (namespace, tls, api_key), over what its TEMPORAL_* variables say."""
+        self.task_queue = task_queue
+        self._target = target
+        self._connect = connect
+
+    async def open(self) -> None:
+        if isinstance(self._target, Client):
+            self.client = self._target
+            return
+        settings: dict[str, Any] = {**ClientConfig.load_client_connect_config(), **self._connect}
+        settings["target_host"] = address = self._target or settings.get("target_host")
+        if not address:
+            raise ConfigurationError("name Temporal's HOST:PORT, or set TEMPORAL_ADDRESS")
+        try:
+            self.client = await Client.connect(**settings)
+        except (RuntimeError, RPCError, ValueError) as error:
+            raise FleetError(f"cannot connect to Temporal at {address}: {error}") from error
+
+    def agent(self, agent: Agent[Output, Deps]) -> FleetAgent[Output, Deps]:
+        """The same agent, with its runs done by the workers."""
+        return FleetAgent(agent, self)
+
+    def _id(self, key: RunKey) -> str:
+        return f"{self.task_queue}/{key.run_id}/{digest(*key)[:12]}"
+
+    async def wake(self, key: RunKey) -> None:
+        """See to it that a worker looks at the run after this moment. It is safe to repeat."""
+        try:
+            await self.client.start_workflow(
+                WORKFLOW,
+                list(key),
+                id=self._id(key),
+                task_queue=self.task_queue,
+                start_signal=SIGNAL,
+            )
+        except RPCError as error:
+            raise FleetError(
+                f"run {key.run_id!r} is stored, but Temporal did not take it ({error.message}). "
+                "Submit or resume the same run id again."
+            ) from error
+
+    async def is_busy(self, key: RunKey) -> bool:
+        """Whether the run is queued or being worked on. True while Temporal cannot say."""
+        try:
+            description = await self.client.get_workflow_handle(self._id(key)).describe()
+        except RPCError as error:
+            return _is_passing(error)
+        return description.status == WorkflowExecutionStatus.RUNNING
+
+    async def idle(self, key: RunKey) -> None:
+        """Wait until it is neither, through restarts of the server."""
+        while True:
+            try:
+                await self.client.get_workflow_handle(self._id(key)).result()
+                return
+            except WorkflowFailureError as error:
+                why = getattr(error.cause, "cause", None) or error.cause
+                raise FleetError(f"no worker could do run {key.run_id!r}: {why}") from None
+            except RPCError as error:
+                if not _is_passing(error):
+                    return
+            await asyncio.sleep(1)
+
+
+def _is_passing(error: RPCError) -> bool:
+    """False if there is no such workflow. Raises what will not pass."""
+    if error.status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
+        raise FleetError(f"Temporal refused the request: {error.message}") from error
+    return error.status != RPCStatusCode.NOT_FOUND
 
 
 class FleetAgent(Agent[Output, Deps]):
@@ -30,7 +115,7 @@ class FleetAgent(Agent[Output, Deps]):
     def __init__(self, agent: Agent[Output, Deps], fleet: Fleet) -> None:
         if agent.store.immediate:
             raise ConfigurationError('a fleet shares its runs through store="postgresql://..."')
-        self._host, self._settings, self._fleet = agent._host, agent._settings, fleet
+        self.registry, self.settings, self._fleet = agent.registry, agent.settings, fleet
         self._waiting = 0
 
     @property
@@ -63,42 +148,42 @@ class FleetAgent(Agent[Output, Deps]):
     async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
         if options.get("deps") is not None:
             raise ConfigurationError("deps cannot travel; give the worker a factory for them")
-        key, purpose, start = self._request(task, options)
+        key, purpose, start = self.request(task, options)
         async with self:
             if await self._enqueue(key, purpose, start):
                 await self._fleet.wake(key)
         return key.run_id
 
     async def _enqueue(
-        self, key: RunKey, purpose: admission.Purpose, start: RunStarted | None
+        self, key: RunKey, purpose: claims.Purpose, start: RunStarted | None
     ) -> bool:
         """Leave the run in the store as running, with no holder. False if it does not go on."""
         store = self.store
         if start:
             start = start.model_copy(update={"scheduled": True, "trace": traceparent()})
-            if await admission.create(store, key, start, holder=""):
+            if await claims.create(store, key, start, holder=""):
                 try:
                     if start.conversation:
-                        await admission.turn_ahead(store, key, start.conversation)
+                        await claims.turn_ahead(store, key, start.conversation)
                 except ConflictError:
                     await store.delete(key)
                     raise
                 return True
         while True:
-            record, _, events = await self._host.look(key)
-            admission.same_start(key, events, start)
+            record, _, events = await self.registry.look(key)
+            claims.same_start(key, events, start)
             if record.state == "running":
                 return True
-            if not await admission.goes_on(store, record, events, purpose):
+            if not await claims.goes_on(store, record, events, purpose):
                 return False
-            if await admission.claim(store, record, holder=""):
+            if await claims.claim(store, record, holder=""):
                 with suppress(LeaseLostError):  # A worker that a decision woke has it already.
                     await store.append(key, record.epoch + 1, 0, [], 0, Release("running"))
                 return True
 
     async def wait(self, run_id: str, *, owner: str | None = None) -> Result[Output]:
         """The result, once the run has ended or waits for a person."""
-        key = self._host.key(run_id, owner)
+        key = self.registry.key(run_id, owner)
         async with self:
             while True:
                 await self._fleet.idle(key)
@@ -112,7 +197,7 @@ class FleetAgent(Agent[Output, Deps]):
             raise error
         return result
 
-    async def _finish(self, task: Task | None, options: RunOptions[Deps]) -> Result[Output]:
+    async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
         """Unlike a local run, it goes on if its caller is cancelled."""
         self._waiting += 1
         try:
@@ -123,21 +208,21 @@ class FleetAgent(Agent[Output, Deps]):
 
     def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Any:
         """The numbered events, without text deltas. Leaving early cancels the run."""
-        options["run_id"] = self._request(task, options)[0].run_id
+        options["run_id"] = self.request(task, options)[0].run_id
         return _Stream(self, task, options)
 
     async def events(
         self, run_id: str, *, after: int = 0, owner: str | None = None
     ) -> AsyncGenerator[Event]:
         """Also while the run is queued, or between two workers."""
-        key, settled = self._host.key(run_id, owner), False
+        key, settled = self.registry.key(run_id, owner), False
         async with self:
             while True:
                 async with aclosing(super().events(run_id, after=after, owner=owner)) as events:
                     async for event in events:
                         after, settled = event.seq or after, False
                         yield event
-                state = (await self._host.record(key)).state
+                state = (await self.registry.record(key)).state
                 if state == "running" or (state == "waiting" and await self._fleet.is_busy(key)):
                     settled = False
                     await asyncio.sleep(POLL_SECONDS)
@@ -146,13 +231,13 @@ class FleetAgent(Agent[Output, Deps]):
                 else:
                     settled = True  # It may have ended since the events were read.
 
-    async def _decide(
+    async def decide(
         self, run_id: str, owner: str | None, approval_id: str, kind: str, decision: Decision
     ) -> None:
         """Nobody has to resume a run here: a decision wakes it."""
         async with self:
-            await super()._decide(run_id, owner, approval_id, kind, decision)
-            await self._fleet.wake(self._host.key(run_id, owner))
+            await super().decide(run_id, owner, approval_id, kind, decision)
+            await self._fleet.wake(self.registry.key(run_id, owner))
 
 
 @dataclass(frozen=True)

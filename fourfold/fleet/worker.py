@@ -21,11 +21,11 @@ from fourfold.errors import (
     StoreError,
     UnknownRunError,
 )
-from fourfold.fleet.connection import Fleet
+from fourfold.fleet.remote import Fleet
 from fourfold.fleet.workflow import ACTIVITY, HEARTBEAT_TIMEOUT, RunWorkflow
-from fourfold.runtime import admission, lease
-from fourfold.runtime.driver import Driver
-from fourfold.stores import RunKey
+from fourfold.runtime.runs import claims
+from fourfold.runtime.runs.task import RunTask
+from fourfold.stores import RunKey, lease
 from fourfold.support.lifecycle import awaited, settle
 from fourfold.telemetry.logs import log
 
@@ -53,7 +53,7 @@ class Worker:
         self._deps = deps
         self._max_runs = max_runs
         self._drain = timedelta(seconds=drain_seconds)
-        self._drivers: set[Driver] = set()
+        self._running: set[RunTask] = set()
         self._stopping = False
         if names := [name for name, agent in self._agents.items() if agent.store.immediate]:
             raise ConfigurationError(f'{names[0]} needs the fleet\'s store="postgresql://..."')
@@ -77,8 +77,8 @@ class Worker:
                     await stop.wait()
                 finally:
                     self._stopping = True
-                    for driver in self._drivers:
-                        driver.pause()
+                    for running in self._running:
+                        running.pause()
 
     @activity.defn(name=ACTIVITY)
     async def _work(self, ids: list[str]) -> bool:
@@ -116,10 +116,10 @@ class Worker:
             is_outage = isinstance(error, ModelError) and error.retryable
             return isinstance(error, StoreError) or (is_outage and attempt < OUTAGE_ATTEMPTS)
 
-        driver = Driver(agent._host, key, "deliver", deps=deps, retried=retried)
-        self._drivers.add(driver)
+        running = RunTask(agent.registry, key, "deliver", deps=deps, retried=retried)
+        self._running.add(running)
         try:
-            await asyncio.shield(driver.task)
+            await asyncio.shield(running.task)
         except FourfoldError as error:
             if error.result is None or isinstance(error, StoreError):
                 if self._stopping:
@@ -127,20 +127,20 @@ class Worker:
                 raise
             # The journal has the failure, and another try would only repeat it.
         finally:
-            driver.interrupt("suspended")
-            await settle([driver.task])
-            self._drivers.discard(driver)
+            running.interrupt("suspended")
+            await settle([running.task])
+            self._running.discard(running)
         return True
 
 
 async def _must_queue(agent: Agent[Any, Any], key: RunKey) -> bool:
     """A turn waits for those before it in a timer, where it holds no worker's slot."""
-    store, record = agent.store, await agent._host.record(key)
+    store, record = agent.store, await agent.registry.record(key)
     try:
-        ahead = record.conversation and await admission.turn_ahead(store, key, record.conversation)
+        ahead = record.conversation and await claims.turn_ahead(store, key, record.conversation)
     except ConflictError:
         return False  # The run itself will meet this, and record it.
     if not ahead:
         return False
-    start = await admission.beginning(store, ahead.key)
+    start = await claims.beginning(store, ahead.key)
     return lease.is_held(ahead) or bool(start and start.scheduled)

@@ -39,13 +39,19 @@ class Meta:
     seconds: float = 0
     usage: Usage | None = None
     digest: str = ""
-    """Of the request that it answers. Replay compares it with what the code asks now."""
+    """Of the whole request that it answers, which `agent.replay` compares."""
+    identity: str = ""
+    """Of that request apart from its wording, which a resume compares."""
 
 
 def ancestors(path: str) -> Iterator[str]:
     """The paths around a `Meta.path`, nearest first."""
     while path := path.rpartition(".")[0]:
         yield path
+
+
+def is_within(path: str, outer: str) -> bool:
+    return not outer or path == outer or path.startswith(f"{outer}.")
 
 
 class Message(Frozen):
@@ -83,6 +89,11 @@ class Event(Message):
         body = self.__pydantic_serializer__.to_json(self, exclude_defaults=self.terse)
         return b'%b%b"%b%b' % (_HEAD, self.wire_name.encode(), b"," * (len(body) > 2), body[1:])
 
+    @classmethod
+    def stored_prefix(cls) -> bytes:
+        """How the stored form of every such event begins."""
+        return b'%b%b"' % (_HEAD, cls.wire_name.encode())
+
     @staticmethod
     def from_json(stored: bytes) -> Event:
         name = stored[len(_HEAD) : stored.index(b'"', len(_HEAD))].decode()
@@ -109,7 +120,7 @@ class Request(Message, Generic[ReplyT]):
     def reply_type(cls) -> Any:
         for base in cls.__mro__:
             generic = getattr(base, "__pydantic_generic_metadata__", None)
-            if generic and generic["origin"] is Request:
+            if generic and generic["origin"] in (Request, ModelQuestion):
                 return generic["args"][0]
         raise ConfigurationError(f"{cls.__name__} names no reply type: subclass Request[ReplyType]")
 
@@ -117,3 +128,15 @@ class Request(Message, Generic[ReplyT]):
         """What replay compares. It must be the same in every process."""
         fields = self.__pydantic_serializer__.to_python(self, exclude_defaults=True)
         return digest(self.wire_name, canonical(fields))
+
+    def identity(self) -> str:
+        """What a resume compares: the request apart from any wording that a deploy may change.
+        Empty stands for the whole fingerprint."""
+        return ""
+
+
+class ModelQuestion(Request[ReplyT], Generic[ReplyT]):
+    """A request to a model. Its recorded reply stands however it is worded today."""
+
+    def identity(self) -> str:
+        return self.wire_name

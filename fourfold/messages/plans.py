@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from fourfold.history import History
-from fourfold.messages.base import Event, Request
+from fourfold.messages.base import Event, ModelQuestion
 from fourfold.models.base import Model
 from fourfold.support.values import Frozen, Json, canonical, digest
 
@@ -31,7 +31,7 @@ class PlanDraft(Event):
     stop: Literal["done", "refusal", "crowded", "overflow"] = "done"
 
 
-class MakePlan(Request[PlanDraft]):
+class MakePlan(ModelQuestion[PlanDraft]):
     """To the planner: the steps that remain, for the task that ends this history."""
 
     wire_name = "make_plan"
@@ -94,7 +94,7 @@ class StrategyChosen(Event):
     by: Literal["rules", "model", "escalation"] = "rules"
 
 
-class ChooseStrategy(Request[tuple[str, str] | None]):
+class ChooseStrategy(ModelQuestion[tuple[str, str] | None]):
     """To the planner: the name of one of the options and the reason, or None if it cannot say."""
 
     wire_name = "choose_strategy"

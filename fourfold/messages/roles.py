@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic_core import from_json
 
 from fourfold.history import AssistantMessage, History, Media, ToolCall
-from fourfold.messages.base import Event, Request
+from fourfold.messages.base import Event, ModelQuestion, Request
 from fourfold.models.base import Model
 from fourfold.support.values import Json, canonical, digest
 from fourfold.tools.tool import Effect
@@ -36,7 +36,7 @@ class Thought(Event):
         )
 
 
-class Think(Request[Thought]):
+class Think(ModelQuestion[Thought]):
     """To the planner: the next turn of this history."""
 
     wire_name = "think"
@@ -68,9 +68,37 @@ class ActionStarted(Event):
     effect: Effect
     declared: bool = False
     """The tool says that it changes something, so the result lists the call among its writes."""
+    asked: ToolCall | None = None
+    """The call as it was asked for, if an interceptor changed it."""
+    meaning: str = ""
+    """A digest of the validated arguments, which outlasts a change of the tool's defaults."""
+    idempotency_key: str = ""
+    """Only where a later turn takes the call over."""
 
 
 Verification = Literal["verified", "failed", "unverified"]
+Outcome = Literal["ok", "failed", "unknown", "not_run"]
+
+
+class ActionEnded(Event):
+    """What a call that may change something really did, whatever the model is then told.
+
+    It has no text, since an interceptor may yet redact that. Another one follows when a check
+    or a person settles an unknown outcome.
+    """
+
+    wire_name = "action_ended"
+    terse = True
+    key: str
+    outcome: Outcome
+    verification: Verification | None = None
+
+
+class Inherited(Event):
+    """The calls of the conversation's earlier turns whose outcome is still unknown."""
+
+    wire_name = "inherited"
+    actions: tuple[ActionStarted, ...]
 
 
 class Observation(Event):
@@ -82,12 +110,14 @@ class Observation(Event):
     text: str = ""
     """The whole result, or the error."""
     status: Literal["ok", "failed", "unknown", "held", "refused", "denied"] = "ok"
-    """"unknown": it may or may not have been applied. The last three were not run."""
+    """"unknown": it may or may not have been applied. The last three give no result."""
+    in_doubt: bool = False
+    """An idempotent call that failed may still have been applied."""
     is_json: bool = False
     media: tuple[Media, ...] = ()
     error_type: str = ""
     key: str = ""
-    """Equal for identical calls. The guard and the ledger count by it."""
+    """Equal for identical calls. The guard counts by it."""
     effect: Effect | None = None
     """None where the call reached no tool."""
     verification: Verification | None = None
@@ -147,7 +177,7 @@ class Confirm(Request[Verdict]):
     call: ToolCall
 
 
-class Verify(Request[Verdict]):
+class Verify(ModelQuestion[Verdict]):
     """To the verifier: does this answer do the task?"""
 
     wire_name = "verify"
@@ -155,8 +185,11 @@ class Verify(Request[Verdict]):
     answer: str
     trajectory: str = ""
 
+    def identity(self) -> str:
+        return digest(self.wire_name, self.answer)
 
-class Appraise(Request[Verdict]):
+
+class Appraise(ModelQuestion[Verdict]):
     """To the verifier: score how promising this unfinished work is."""
 
     wire_name = "appraise"
@@ -170,7 +203,7 @@ class Lesson(Event):
     text: str
 
 
-class Reflect(Request[Lesson]):
+class Reflect(ModelQuestion[Lesson]):
     """To the reflector: what should be done differently?"""
 
     wire_name = "reflect"
@@ -187,7 +220,7 @@ class Summary(Event):
     too_long: bool = False
 
 
-class Summarize(Request[Summary]):
+class Summarize(ModelQuestion[Summary]):
     """To the reflector: condense this transcript."""
 
     wire_name = "summarize"

@@ -11,6 +11,7 @@ from fourfold.messages.base import Event
 from fourfold.models.base import Usage
 from fourfold.support.values import Json
 
+FORMAT = 2
 Status = Literal["completed", "stopped", "failed", "waiting", "cancelled"]
 Reason = Literal[
     "answered",
@@ -59,10 +60,12 @@ class RunEntered(Event):
     terse = True
     trace: str = ""
     """The W3C traceparent of this part's span."""
+    format: int = 1
+    """Of the entries that follow."""
 
 
 class Briefing(Event):
-    """The system prompt and tools that an agent keeps for the whole run."""
+    """The system prompt, tools and limits that an agent keeps for the whole run."""
 
     wire_name = "briefing"
     terse = True
@@ -71,6 +74,8 @@ class Briefing(Event):
     """A digest of the instructions and rules as the code gives them."""
     tools: str
     """A digest of the tools, under which the store keeps them."""
+    limits: Json | None = None
+    has_deps: bool = False
 
 
 class RunEnded(Event):
@@ -121,6 +126,16 @@ class Approval(Event):
     kind: Literal["approval", "unknown_outcome"] = "approval"
 
 
+class Decided(Event):
+    """A person's answer to an `Approval`, as the run took it up."""
+
+    wire_name = "decided"
+    terse = True
+    id: str
+    yes: bool
+    reason: str = ""
+
+
 class Noted(Event):
     """A value that replay must reproduce: the time, a branch's turn, a reply that is no event."""
 
@@ -137,3 +152,5 @@ class Halted(Event):
     reason: Reason
     detail: str
     output: str = ""
+    scope: str = ""
+    """For a sub-agent's own limit, the sub-agent's path."""

@@ -88,6 +88,10 @@ class Model(Resource, ABC):
     context_window: int | None = None
     """In tokens. Where it is unknown, compaction waits for the provider's overflow error."""
 
+    def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
+        """What such a request would cost in US dollars, or None if only its reply can tell."""
+        return None
+
     @abstractmethod
     async def complete(self, request: ModelRequest) -> Reply:
         """Get one reply, retries included, or raise `ModelError`."""

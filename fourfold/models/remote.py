@@ -63,6 +63,9 @@ class RemoteModel(Model):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r} at {self._endpoint.host})"
 
+    def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
+        return self._tariff.cost(input_tokens, output_tokens, 0, 0)
+
     @abstractmethod
     def _connect(self) -> Transport: ...
 

@@ -1,1 +1,1 @@
-"""The bus, the journal and everything that attaches where one actor asks another."""
+"""Carrying a run out."""

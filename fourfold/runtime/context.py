@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from fourfold.errors import ConfigurationError
+from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.history import AssistantMessage, ChatMessage, History, Media, UserMessage
-from fourfold.messages import Event, Meta, Noted, Request
-from fourfold.models.base import Model, ModelRequest, Reply, Usage
-from fourfold.result import changes_made
-from fourfold.runtime import boundary
-from fourfold.runtime.budget import Limits
-from fourfold.runtime.execution import Execution
-from fourfold.runtime.group import Group
-from fourfold.runtime.output import OutputType
+from fourfold.messages import Event, Noted, Request
+from fourfold.models.base import Model, ModelRequest, Reply
+from fourfold.runtime.boundary.ask import ask, remember
+from fourfold.runtime.boundary.position import Position
+from fourfold.runtime.boundary.spending import complete
+from fourfold.runtime.boundary.stops import Abandoned, Halt, Waiting
+from fourfold.runtime.output_type import OutputType
+from fourfold.state.budget import Limits
+from fourfold.state.wording import changes_made
+from fourfold.support.lifecycle import settle
 from fourfold.support.values import encodable
 from fourfold.telemetry.sections import Section
-from fourfold.tools.callback import Deps, ToolContext
-from fourfold.tools.toolbox import Toolbox
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span
-
-    from fourfold.runtime.kit import Kit
+from fourfold.tools.callback import Deps
 
 T = TypeVar("T")
 EventT = TypeVar("EventT", bound=Event)
 
 
-class Context(ToolContext[Deps]):
+class Context(Position[Deps]):
     """A position in a run. One task uses one context; `gather` and `concurrently` make more.
 
     On resume the strategy runs again and its requests are answered from the journal. It must
@@ -47,47 +43,17 @@ class Context(ToolContext[Deps]):
     pinned: tuple[UserMessage, ...]
     """The messages that compaction must keep."""
     output: OutputType | None
-    tools: Toolbox
     parameters: Mapping[str, Any]
     """The caller's named values, for templates."""
-
-    # The rest is the runtime's own.
-    kit: Kit
-    agent = ""
-    path = ""
-    attempt_id = ""
-    labels: tuple[str, ...] = ()
-    depth = 0
-    quiet = False
-    paused = False
-    closing = False
-    rehearsal = False
-    in_tool = False
-    changing = False
-    spent: list[Usage] | None = None
-    section: Section | None = None
-    thought_span: Span | None = None
-    _children = 0
-    _owns_section = False
-
-    def __init__(
-        self, run: Execution, deps: Deps, conversation: str | None, parameters: Mapping[str, Any]
-    ) -> None:
-        self.run = run
-        self.deps = deps
-        self.run_id = run.journal.key.run_id
-        self.owner = run.journal.key.owner or None
-        self.conversation = conversation
-        self.parameters = parameters
 
     @property
     def model(self) -> Model:
         """The agent's model."""
-        return self.kit.model
+        return self.seat.model
 
     @property
     def limits(self) -> Limits:
-        return self.run.budget.limits
+        return self.seat.limits
 
     @property
     def events(self) -> Sequence[Event]:
@@ -103,17 +69,17 @@ class Context(ToolContext[Deps]):
     @property
     def has_check(self) -> bool:
         """Whether the user has said how to tell a right answer, so that no judge is needed."""
-        return self.kit.has_check
+        return self.seat.has_check
 
     def ask(self, request: Request[T]) -> Awaitable[T]:
         """Send a request to its handler, or replay the reply that it got before."""
-        return boundary.ask(self.child(), request)
+        return ask(self.child(), request)
 
     def complete(self, request: ModelRequest, model: Model | None = None) -> Awaitable[Reply]:
         """Call a model within the run's budget. Only actors and tools may."""
         if self.spent is None:
             raise ConfigurationError("a strategy calls no model itself; it asks an actor")
-        return boundary.complete(self, self.spent, model or self.kit.model, request)
+        return complete(self, self.spent, model or self.seat.model, request)
 
     async def publish(self, event: EventT) -> EventT:
         """Record an event and tell the subscribers, once however often the run is resumed."""
@@ -121,7 +87,7 @@ class Context(ToolContext[Deps]):
         async def given() -> EventT:
             return event
 
-        return await boundary.remember(self.child(), type(event), given)
+        return await remember(self.child(), type(event), given)
 
     async def remember(self, value: Any) -> Any:
         """A JSON value as it was when the run first came here."""
@@ -201,29 +167,16 @@ class Context(ToolContext[Deps]):
 
     async def changes_so_far(self) -> str:
         """The run's writes, worded for a model that must not make them again."""
-        return str(await self.remember(changes_made(self.events)))
+        return str(await self.remember(changes_made(self.run.state.writes)))
 
     def __enter__(self) -> Self:
-        if self.run.tracing and self._owns_section:
-            self.section = Section(self.run.tracing, self.labels[-1], self.section)
+        if (tracing := self.run.tracing) and self._owns_section:
+            self.section = Section(tracing.section, tracing.raised, self.labels[-1], self.section)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if self.section and self._owns_section:
             self.section = self.section.leave(error)
-
-    def abandon(self, thread: Future[None]) -> None:
-        if self.changing:
-            self.run.threads.append(thread)
-
-    def child(self) -> Self:
-        """The next position below this one. Its path is the key that replay looks up."""
-        child = object.__new__(type(self))
-        child.__dict__ = self.__dict__.copy()
-        child.path = f"{self.path}.{self._children}" if self.path else str(self._children)
-        child._children, child._owns_section = 0, False
-        self._children += 1
-        return child
 
     def pose(self, task: UserMessage, earlier: Iterable[ChatMessage] = ()) -> None:
         self.task = task.text
@@ -233,19 +186,74 @@ class Context(ToolContext[Deps]):
         for message in (*earlier, task):
             self.history.append(message)
 
-    def stamp(self, event: EventT, **reply: Any) -> EventT:
-        meta = Meta(
-            run_id=self.run_id,
-            seq=self.run.journal.next_seq,
-            at=time.time_ns() // 1000 / 1e6,
-            path=self.path,
-            section=self.labels,
-            agent=self.agent,
-            attempt=self.attempt_id,
-            **reply,
-        )
-        return event.but(meta=meta)
 
-    def record(self, event: Event) -> Awaitable[None]:
-        """Append an event that replay does not look for."""
-        return self.run.journal.append(self.stamp(event))
+class Group(Generic[T]):
+    """Leaving `async with` waits for every branch, so that a failure cuts no sibling's write
+    short. Only cancelling the run cancels them."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._running: dict[str | int, asyncio.Task[T]] = {}
+        self._finished: asyncio.Queue[str | int] = asyncio.Queue()
+
+    def __len__(self) -> int:
+        """The branches whose results have not been taken."""
+        return len(self._running)
+
+    def start(self, name: str | int, branch: Callable[[Any], Awaitable[T]]) -> asyncio.Task[T]:
+        if name in self._running:
+            raise ConfigurationError(f"a branch named {name!r} is running; give each its own name")
+        ctx = self._ctx.child()
+        ctx.quiet = True  # Branches that all spoke at once would be noise.
+
+        async def run() -> T:
+            try:
+                return await branch(ctx)
+            finally:
+                self._finished.put_nowait(name)
+
+        task = self._running[name] = asyncio.create_task(run())
+        return task
+
+    async def next(self) -> tuple[Any, T]:
+        """The name and result of the next branch to finish, in the same order on every resume."""
+        name = (await remember(self._ctx.child(), Noted, self._first_finished)).value
+        await asyncio.wait([self._running[name]])
+        return name, self._running.pop(name).result()
+
+    async def _first_finished(self) -> Noted:
+        waiting: list[asyncio.Task[T]] = []
+        while len(waiting) < len(self._running):
+            name = await self._finished.get()
+            task = self._running.get(name)
+            if task is None or not task.done():  # Replay has taken it already.
+                continue
+            if isinstance(task.exception(), Waiting):
+                waiting.append(task)  # The others go on for as long as they can.
+                continue
+            for paused in [n for n, other in self._running.items() if other in waiting]:
+                self._finished.put_nowait(paused)
+            task.result()
+            return Noted(value=name)
+        raise Waiting if waiting else FourfoldError("next() was called with no branch running")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        tasks = list(self._running.values())
+        try:
+            if tasks and not isinstance(error, asyncio.CancelledError):
+                await asyncio.wait(tasks)
+        finally:
+            await settle(tasks, grace=0)
+            raised = [error, *[task.exception() for task in tasks if not task.cancelled()]]
+        if worst := min(filter(None, raised), key=_rank, default=None):
+            raise worst
+
+
+def _rank(error: BaseException) -> int:
+    """A cancel beats an error, and an error a halt. A person is asked before the run is stopped."""
+    if isinstance(error, Halt) and not isinstance(error, Abandoned):
+        return 2 if isinstance(error, Waiting) else 3
+    return int(isinstance(error, Exception))

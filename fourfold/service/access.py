@@ -13,7 +13,7 @@ from typing import get_args
 from starlette.requests import Request
 
 from fourfold.errors import ConfigurationError
-from fourfold.runtime.host import checked_id
+from fourfold.runtime.runs.registry import checked_id
 from fourfold.service.config import Config, Role
 from fourfold.service.refusals import HttpError
 

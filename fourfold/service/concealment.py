@@ -10,7 +10,7 @@ from typing import Any
 
 from fourfold.messages import Approval, Event, Meta, RunEnded, RunStarted
 from fourfold.models import Usage
-from fourfold.result import Result
+from fourfold.state.result import Result
 
 
 def _unfinished(status: str) -> str:

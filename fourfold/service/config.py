@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from fourfold.errors import ConfigurationError
-from fourfold.service.declared.reading import Amount, Count, Name, Section, read_file
+from fourfold.service.reading import Amount, Count, Name, Section, read_file
 from fourfold.support.values import Json
 
 Role = Literal["user", "admin", "superadmin"]

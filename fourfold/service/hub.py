@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.models.base import NoModel
-from fourfold.runtime.lease import is_held
 from fourfold.service.declared import Declared, Definition, Environment
 from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.refusals import HttpError
 from fourfold.service.registry import Registration, Registry
 from fourfold.stores import RunKey, RunRecord, Store
+from fourfold.stores.lease import is_held
 from fourfold.support.lifecycle import Resource, awaited, settle
 from fourfold.telemetry.logs import log
 
@@ -164,12 +164,11 @@ class Hub(Resource):
     def build(self, definition: Definition, name: str) -> Declared:
         return self.environment.build(definition, name=name, store=self.store, find=self._find)
 
-    async def _find(self, agent_id: str) -> tuple[Declared | Agent[Any, Any], bool]:
+    async def _find(self, agent_id: str) -> tuple[Agent[Any, Any], bool]:
         """For an AgentTool: the agent as it is now, and whether it is hidden."""
         served = await self.served(agent_id)
-        return served.declared or served.agent, bool(
-            served.registration and served.registration.hidden
-        )
+        agent = served.declared.agent if served.declared else served.agent
+        return agent, bool(served.registration and served.registration.hidden)
 
     def _served(self, declared: Declared, registration: Registration | None = None) -> Served:
         return Served(self._placed(declared.agent), declared, registration)

@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from fourfold.messages import (
+    ActionStarted,
     Briefing,
     Event,
     Halted,
+    Inherited,
     Noted,
     Observation,
     RunEnded,
@@ -19,7 +21,7 @@ from fourfold.messages import (
     Thought,
     Verdict,
 )
-from fourfold.result import Result
+from fourfold.state.result import Result
 
 _MODELS_MISTAKES = ("", "unknown_tool", "invalid_arguments")
 _FAILURES = {
@@ -43,7 +45,11 @@ def result_for_client(result: Result[Any]) -> Result[Any]:
 def _changes(event: Event) -> dict[str, Any]:
     match event:
         case Briefing():
-            return {"system": ""}
+            return {"system": "", "limits": None}
+        case ActionStarted():
+            return {"meaning": ""}
+        case Inherited():
+            return {"actions": ()}
         case RunStarted():
             return {"history": (), "parameters": {}, "media": ()}
         case Thought():

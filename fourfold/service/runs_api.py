@@ -11,9 +11,8 @@ from fastapi.responses import HTMLResponse
 
 from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, StoreError
 from fourfold.messages import Event, RunEntered
-from fourfold.result import Result
-from fourfold.runtime.host import checked_id
-from fourfold.runtime.journal import read_events
+from fourfold.runtime.boundary.journal import read_events
+from fourfold.runtime.runs.registry import checked_id
 from fourfold.service import shapes
 from fourfold.service.access import User, caller
 from fourfold.service.concealment import concealed_events, concealed_result
@@ -22,6 +21,7 @@ from fourfold.service.hub import Hub, Served
 from fourfold.service.redaction import for_client, result_for_client
 from fourfold.service.refusals import HttpError
 from fourfold.service.streams import sse_response
+from fourfold.state.result import Result
 from fourfold.stores import RunRecord, State
 from fourfold.support.values import Json
 from fourfold.telemetry.report import CONTENT_SECURITY_POLICY, html_report

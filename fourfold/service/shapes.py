@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from fourfold.messages import Reason
-from fourfold.result import Result
+from fourfold.state.result import Result
 from fourfold.stores import RunRecord, State
 from fourfold.support.values import Json
 

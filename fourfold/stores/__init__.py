@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fourfold.errors import ConfigurationError
-from fourfold.runtime.store import Decision, Release, RunKey, RunRecord, State, Store
+from fourfold.stores.base import Decision, Release, RunKey, RunRecord, State, Store
 from fourfold.stores.memory import MemoryStore
 from fourfold.stores.postgres import SCHEMES, PostgresStore
 from fourfold.stores.sqlite import SQLiteStore

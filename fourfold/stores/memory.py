@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from fourfold.errors import StoreError
-from fourfold.runtime.store import (
+from fourfold.errors import ConflictError, StoreError
+from fourfold.messages import ActionEnded
+from fourfold.stores.base import (
     UNFINISHED,
     Decision,
     Release,
@@ -19,6 +20,10 @@ from fourfold.runtime.store import (
     check_page,
     lease_lost,
 )
+from fourfold.stores.dropped import Dropped
+
+_CHANGED = ActionEnded.stored_prefix()
+_ADVICE = 'To keep more, give the agent a database, as in store="sqlite:///runs.db".'
 
 
 @dataclass(slots=True)
@@ -47,15 +52,21 @@ class MemoryStore(Store):
         self._evictable: dict[RunKey, int] = {}
         self._evictable_bytes = 0
         self._documents: dict[str, dict[str, bytes]] = {}
+        self._dropped_runs = Dropped()
 
     async def create(self, record: RunRecord, first_entry: bytes) -> bool:
         key = record.key
         if key in self._runs:
             return False
+        if key in self._dropped_runs:
+            raise ConflictError(
+                f"run {key.run_id!r} has already changed something, and memory has since dropped "
+                f"its result, so it is not run again. {_ADVICE}"
+            )
         if len(self._runs) - len(self._evictable) >= self._max_runs:
             raise StoreError(
                 f"memory holds {self._max_runs} unfinished runs and conversation turns, and drops "
-                'none of them. Give the agent a database, as in store="sqlite:///runs.db".'
+                f"none of them. {_ADVICE}"
             )
         run = self._runs[key] = _Run(record, [first_entry])
         if record.conversation is not None:
@@ -110,7 +121,10 @@ class MemoryStore(Store):
             while len(self._evictable) > self._keep_runs or (
                 self._evictable_bytes > self._keep_bytes and len(self._evictable) > 1
             ):
-                await self.delete(next(iter(self._evictable)))
+                oldest = self._runs[next(iter(self._evictable))]
+                await self.delete(oldest.record.key)
+                if any(entry.startswith(_CHANGED) for entry in oldest.entries):
+                    self._dropped_runs.add(oldest.record.key)
         return False
 
     async def read(self, key: RunKey, after: int = 0, limit: int | None = None) -> list[bytes]:
@@ -186,6 +200,7 @@ class MemoryStore(Store):
 
     async def delete(self, key: RunKey) -> bool:
         if (run := self._runs.pop(key, None)) is None:
+            self._dropped_runs.discard(key)
             return False
         self._evictable_bytes -= self._evictable.pop(key, 0)
         if run.record.conversation is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fourfold.runtime.store import UNFINISHED, RunKey
+from fourfold.stores.base import UNFINISHED, RunKey
 from fourfold.stores.schema import SPAN, Dialect, lock
 from fourfold.stores.statements import Each, Rows, Steps
 

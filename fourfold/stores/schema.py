@@ -57,6 +57,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX fourfold_by_owner_state ON fourfold_runs (owner, state, id)"
         " WHERE state <> 'running' AND state <> 'completed'",
     ),
+    (),  # Journals have new kinds of entry, which a reader of format 1 would pass over.
 ]
 
 

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any, ClassVar
 
 from fourfold.errors import ConfigurationError, FourfoldError, StoreError
-from fourfold.runtime.store import (
+from fourfold.stores import removal, schema
+from fourfold.stores.base import (
     UNFINISHED,
     Decision,
     Release,
@@ -22,7 +23,6 @@ from fourfold.runtime.store import (
     check_page,
     lease_lost,
 )
-from fourfold.stores import removal, schema
 from fourfold.stores.schema import SPAN, Dialect
 from fourfold.stores.statements import Each, Operation, Rows, Steps, T, query
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fourfold.errors import ConfigurationError
-from fourfold.runtime.compaction import transcript
-from fourfold.runtime.kit import Strategy
-from fourfold.runtime.paging import shown
-from fourfold.runtime.turns import act, fitted, solve_with, think
+from fourfold.runtime.agent_parts import Strategy
+from fourfold.runtime.turns.compaction import transcript
+from fourfold.runtime.turns.paging import shown
+from fourfold.runtime.turns.think_act import act, fitted, solve_with, think
 from fourfold.strategies.auto import Auto
 from fourfold.strategies.flow import Call, Flow, Prompt
 from fourfold.strategies.lats import LATS

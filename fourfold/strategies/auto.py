@@ -9,10 +9,10 @@ from contextlib import suppress
 from fourfold.errors import ConfigurationError
 from fourfold.messages import ChooseStrategy, Event, Observation, StrategyChosen
 from fourfold.models import Model, resolve_model
+from fourfold.runtime.agent_parts import Strategy
+from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop
-from fourfold.runtime.kit import Strategy
-from fourfold.runtime.turns import solve_with
+from fourfold.runtime.turns.think_act import solve_with
 from fourfold.strategies.lats import LATS
 from fourfold.strategies.plan_execute import PlanExecute
 from fourfold.strategies.react import ReAct

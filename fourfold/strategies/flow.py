@@ -12,9 +12,9 @@ from fourfold.history import ToolCall
 from fourfold.messages import Act
 from fourfold.models import Model, resolve_model
 from fourfold.plans import output_at, output_reference
+from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop
-from fourfold.runtime.turns import think
+from fourfold.runtime.turns.think_act import think
 from fourfold.support.values import Json
 from fourfold.templates import LITERAL, as_text, fill, placeholders
 

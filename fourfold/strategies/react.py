@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import count
 
 from fourfold.messages import Observation, Think
+from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop
-from fourfold.runtime.turns import act, think
+from fourfold.runtime.turns.think_act import act, think
 
 _PLAN = "List your plan, one step a line, and begin on it in the same reply."
 _REVISE = (

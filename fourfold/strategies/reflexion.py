@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from fourfold.errors import ConfigurationError
 from fourfold.messages import Reflect, Verdict, Verify
-from fourfold.runtime.compaction import transcript
+from fourfold.runtime.agent_parts import Strategy
+from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop
-from fourfold.runtime.kit import Strategy
+from fourfold.runtime.turns.compaction import transcript
 from fourfold.strategies.react import ReAct
 from fourfold.strategies.settings import at_least
 from fourfold.support.values import shorten

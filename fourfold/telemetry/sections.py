@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from opentelemetry import context, trace
-
-if TYPE_CHECKING:
-    from fourfold.telemetry.spans import Tracing
 
 
 class Section(trace.NonRecordingSpan):
     """Current until it is left. It stands in for a span that starts when it is first needed, so
     that a section which is only replayed makes none."""
 
-    def __init__(self, tracing: Tracing, label: str, outer: Section | None) -> None:
+    def __init__(
+        self,
+        start: Callable[[str, context.Context], trace.Span],
+        raised: Callable[[trace.Span, Exception], None],
+        label: str,
+        outer: Section | None,
+    ) -> None:
         self.label = label
-        self._tracing = tracing
+        self._start, self._raised = start, raised
         self._outer = outer
         self._around: context.Context = context.get_current()
         if isinstance(current := trace.get_current_span(), Section):  # Perhaps a sibling.
@@ -37,7 +41,7 @@ class Section(trace.NonRecordingSpan):
         context.detach(self._token)
         if self._started:
             if isinstance(error, Exception):
-                self._tracing.raised(self._started, error)
+                self._raised(self._started, error)
             self._started.end()
         return self._outer
 
@@ -46,7 +50,7 @@ class Section(trace.NonRecordingSpan):
         if self._started is None:
             if self._is_left:  # Nobody would end it.
                 return trace.get_current_span(self._around)
-            self._started = self._tracing.section(self.label, self._around)
+            self._started = self._start(self.label, self._around)
         return self._started
 
     def get_span_context(self) -> trace.SpanContext:

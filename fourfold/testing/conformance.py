@@ -15,7 +15,7 @@ from functools import wraps
 from typing import Any
 
 from fourfold.errors import LeaseLostError, StoreError
-from fourfold.runtime.store import UNFINISHED, Decision, Release, RunKey, RunRecord, State, Store
+from fourfold.stores.base import UNFINISHED, Decision, Release, RunKey, RunRecord, State, Store
 
 Check = Callable[[Store], Awaitable[None]]
 STORE_CHECKS: list[Check] = []

@@ -44,6 +44,9 @@ class ScriptedModel(Model):
         self._prices = price if isinstance(price, Prices | None) else Prices(0, 0, request=price)
         self._record = record
 
+    def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
+        return self._prices.cost(input_tokens, output_tokens) if self._prices else None
+
     async def complete(self, request: ModelRequest) -> Reply:
         history = request.history
         if self._record:  # Without the listener, which would keep the run alive.
@@ -72,7 +75,7 @@ class ScriptedModel(Model):
     def _reply(self, turn: object, sent: int) -> Reply:
         text, calls = text_and_calls(turn)
         received = 1 + (len(text) + sum(len(canonical(c.arguments)) for c in calls)) // 4
-        cost = self._prices.cost(sent, received) if self._prices else None
+        cost = self.cost_of(sent, received)
         usage = Usage(input_tokens=sent, output_tokens=received, requests=1, cost=cost)
         message = AssistantMessage(text=text, calls=tuple(calls))
         return Reply(message, "tool_calls" if calls else "answer", usage, model=self.name)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import math
+import threading
 import typing
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from types import UnionType
 from typing import Annotated, Any, Generic
@@ -18,9 +21,10 @@ from fourfold.errors import ConfigurationError
 from fourfold.support.lifecycle import awaited
 
 Deps = TypeVar("Deps", default=Any)
-MAX_THREADS = 64
+SHARED_THREADS = 256
+_shared = threading.Semaphore(SHARED_THREADS)
 # Not anyio's default limiter, which the host's own sync endpoints wait for.
-_limiter: RunVar[anyio.CapacityLimiter] = RunVar("fourfold threads")
+_no_limit: RunVar[anyio.CapacityLimiter] = RunVar("fourfold threads")
 
 
 class ToolContext(Generic[Deps]):
@@ -35,6 +39,10 @@ class ToolContext(Generic[Deps]):
 
     def abandon(self, thread: Future[None]) -> None:
         """Take note of a thread that is still running although nobody waits for it."""
+
+    def own_thread(self) -> AbstractAsyncContextManager[object]:
+        """The turn at the one thread that a run can have, whatever other runs are doing."""
+        return nullcontext()
 
 
 def parameter_types(fn: Callable[..., Any]) -> dict[str, Any]:
@@ -140,10 +148,14 @@ async def _in_thread(ctx: ToolContext, work: Callable[[], Any]) -> Any:
         finally:
             thread.set_result(None)
 
-    if (limiter := _limiter.get(None)) is None:
-        _limiter.set(limiter := anyio.CapacityLimiter(MAX_THREADS))
+    if (limiter := _no_limit.get(None)) is None:
+        _no_limit.set(limiter := anyio.CapacityLimiter(math.inf))
+    is_shared = _shared.acquire(blocking=False)
     try:
-        return await anyio.to_thread.run_sync(tracked, abandon_on_cancel=True, limiter=limiter)
+        async with nullcontext() if is_shared else ctx.own_thread():
+            return await anyio.to_thread.run_sync(tracked, abandon_on_cancel=True, limiter=limiter)
     finally:
+        if is_shared:
+            _shared.release()
         if not thread.cancel() and not thread.done():
             ctx.abandon(thread)

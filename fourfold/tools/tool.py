@@ -7,15 +7,16 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 from pydantic_core import from_json
 
 from fourfold.errors import ConfigurationError
 from fourfold.support.lifecycle import Resource
-from fourfold.support.values import Json, shorten
+from fourfold.support.values import Json, canonical, digest, shorten
 from fourfold.tools.callback import Callback, fixed_keywords
+from fourfold.tools.meaning import without_stamps
 from fourfold.tools.portable import portable_schema
 from fourfold.tools.schema import Validator, from_schema, from_signature
 
@@ -105,8 +106,33 @@ class Tool:
         except Exception as error:  # A user's validator, or a schema that only refers to itself.
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
-    def identity(self, arguments: Json) -> Json:
-        """Equal for calls that differ only in spelling: 1, 1.0 or "1", a default given or not."""
+    def meaning(self, arguments: Json) -> str:
+        """A digest that is equal for calls whose validated arguments are equal."""
+        try:
+            values = self.validate(arguments)
+        except ValueError:
+            return digest(self.name, "invalid", canonical(arguments))
+        if self.validator:
+            made_up = self._without_default - {self._renamed.get(key, key) for key in arguments}
+        else:
+            made_up, values = set(), self._defaults | values
+        return digest(self.name, canonical(without_stamps(values.items(), made_up)))
+
+    @cached_property
+    def _defaults(self) -> Json:
+        properties = self.shown_parameters["properties"].items()
+        return {
+            self._renamed.get(name, name): schema["default"]
+            for name, schema in properties
+            if isinstance(schema, dict) and "default" in schema
+        }
+
+    @cached_property
+    def _without_default(self) -> set[str]:
+        return self._properties - self._defaults.keys()
+
+    def spelling(self, arguments: Json) -> Json:
+        """The arguments with plain numbers, and without those that repeat a default."""
         properties, plain = self.shown_parameters["properties"], {}
         for name, value in arguments.items():
             schema = properties.get(name)

@@ -33,6 +33,11 @@ class Toolbox(Mapping[str, Tool]):
         """As a model knows them."""
         return ", ".join(self._shown) or "none"
 
+    def only(self, offered: ToolSpecs, *spare: Tool) -> Toolbox:
+        """Those of the tools, or else of the spare ones, that a run was once offered."""
+        known = {tool.name: tool for tool in spare} | self._shown
+        return Toolbox(known[spec.name] for spec in offered.specs if spec.name in known)
+
     def real_name(self, shown: str) -> str:
         """The tool's own name, where the model was shown another that providers accept."""
         return tool.name if (tool := self._shown.get(shown)) else shown

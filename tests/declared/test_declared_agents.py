@@ -261,7 +261,7 @@ async def family(hidden, *inner_steps, **options):
     agents, store = {}, MemoryStore()
 
     async def finder(agent_id):
-        return agents[agent_id], hidden and agent_id == "inner"
+        return agents[agent_id].agent, hidden and agent_id == "inner"
 
     for name, steps in {
         "inner": inner_steps,
@@ -285,7 +285,7 @@ async def test_a_callers_input_does_not_replace_what_an_agent_is_asked():
     _, inner = await family(False, step("MLModelTool", model_id="m"), model=model)
 
     async def finder(_):
-        return inner, False
+        return inner.agent, False
 
     outer = build(step("AgentTool", agent_id="inner", input="fixed"), finder=finder)
     assert (await run(outer, input="forged")).output.strip() == "fixed"

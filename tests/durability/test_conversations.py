@@ -74,7 +74,7 @@ async def test_case_07_and_13_the_history_is_valid_after_a_crash_at_any_point(di
         for length in range(1, len(entries)):
             later = agent.replace(store=await crashed(record, entries[:length]))
             assert (await later.run("hello", conversation="c")).output == "hi"
-            gaps += "Interrupted, outcome unknown" in str(server.requests[-1])
+            gaps += "Interrupted: the run ended" in str(server.requests[-1])
             assert not await later.store.runs(states=["running"])
     assert gaps
 

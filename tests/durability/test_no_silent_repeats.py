@@ -149,7 +149,7 @@ async def test_a_search_that_runs_out_of_time_puts_the_world_back():
         agent.as_tool()
 
 
-async def test_an_interrupted_plain_function_is_held_once_in_the_next_turn():
+async def test_an_interrupted_plain_function_waits_for_a_person_in_the_next_turn():
     made = asyncio.Queue()
 
     async def lookup():
@@ -161,4 +161,4 @@ async def test_an_interrupted_plain_function_is_held_once_in_the_next_turn():
     async with agent.stream("Look", conversation="c"):
         await made.get()
     result = await agent.run("Look", conversation="c")
-    assert [seen.status for seen in observations(result)] == ["held", "ok"]
+    assert (result.reason, made.qsize()) == ("unknown_outcome", 0)

@@ -86,7 +86,7 @@ async def test_a_run_has_its_result_events_deps_and_trace_and_only_ids_reach_tem
             await remote.submit("other", run_id="r", owner="ana")
         with pytest.raises(ConfigurationError, match="factory"):
             await remote.submit("go", deps=1)
-        workflow = fleet.client.get_workflow_handle(fleet._id(remote._host.key("r", "ana")))
+        workflow = fleet.client.get_workflow_handle(fleet._id(remote.registry.key("r", "ana")))
         history = b"".join([e.SerializeToString() async for e in workflow.fetch_history_events()])
     assert (result.output, result.steps[0].observation.text) == (["CANARY"], "CANARY of ana")
     assert events == list(result.events)

@@ -2,7 +2,7 @@
 
 from fourfold.history import History, ToolResult, ToolResults, ToolSpec, ToolSpecs, UserMessage
 from fourfold.models.local.coach import offered
-from fourfold.runtime.paging import read_result
+from fourfold.runtime.turns.paging import read_result
 
 TOOLS = ToolSpecs(
     ToolSpec(name=name, description=description, parameters={"type": "object"})

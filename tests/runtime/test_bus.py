@@ -22,7 +22,8 @@ from fourfold import (
     tool,
 )
 from fourfold.messages import EventsDropped, Think
-from fourfold.runtime import kit, mailbox
+from fourfold.runtime import agent_parts
+from fourfold.runtime.bus import mailbox
 from fourfold.testing import ScriptedModel, call
 
 
@@ -201,7 +202,7 @@ async def test_a_slow_subscriber_stalls_no_run_and_is_told_what_it_missed(monkey
 
 
 async def test_closing_gives_up_on_a_stuck_subscriber(monkeypatch, caplog):
-    monkeypatch.setattr(kit, "DRAIN_SECONDS", 0.01)
+    monkeypatch.setattr(agent_parts, "DRAIN_SECONDS", 0.01)
 
     class Stuck(Actor):
         async def hear(self, event: Event):

@@ -6,6 +6,7 @@ import pytest
 from scenarios import SCENARIOS, World, crashed, essence, out_of_steps, stuck
 
 from fourfold import ActionStarted, Event, Observation
+from fourfold.messages import ActionEnded
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -19,7 +20,7 @@ async def test_every_prefix_resumes_to_the_same_result_and_repeats_nothing(build
     entries = await original.store.read(record.key)
     for length in range(1, len(entries)):
         world, events = World(f"{seed}/{length}"), [Event.from_json(e) for e in entries[:length]]
-        observed = {event.meta.path for event in events if isinstance(event, Observation)}
+        observed = {e.meta.path for e in events if isinstance(e, Observation | ActionEnded)}
         made = Counter()
         for event in events:
             if isinstance(event, ActionStarted) and event.call.name != "helper":

@@ -89,7 +89,7 @@ async def test_labels_are_bounded(meters):
 
 
 async def test_events_that_a_subscriber_missed(meters, monkeypatch):
-    monkeypatch.setattr("fourfold.runtime.mailbox.CAPACITY", 2)
+    monkeypatch.setattr("fourfold.runtime.bus.mailbox.CAPACITY", 2)
     missed = []
 
     class Slow(Actor):

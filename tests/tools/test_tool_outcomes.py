@@ -81,9 +81,11 @@ def wrapping(error, cause):
         (ValueError("no such city"), "failed", "ValueError: no such city"),
         (ToolError("Try Seoul."), "failed", "Try Seoul."),
         (SystemExit(2), "failed", "SystemExit: 2"),
-        (StopIteration(), "failed", "StopIteration"),
         (UnprintableError(), "failed", "UnprintableError"),
-        (ExceptionGroup("tasks", [KeyError("a"), OSError("b")]), "failed", "'a'; OSError: b"),
+        (ExceptionGroup("tasks", [KeyError("a"), TypeError("b")]), "failed", "'a'; TypeError: b"),
+        (ExceptionGroup("tasks", [KeyError("a"), OSError("b")]), "unknown", "'a'; OSError: b"),
+        (FileNotFoundError("a.txt"), "failed", "a.txt"),
+        (json.JSONDecodeError("not JSON", "<html>", 0), "unknown", "not JSON"),
         (httpx.ConnectTimeout(""), "failed", "ConnectTimeout"),
         (httpx.ReadTimeout(""), "unknown", "ReadTimeout"),
         (TimeoutError(), "unknown", "TimeoutError The outcome is unknown"),
@@ -105,6 +107,10 @@ async def test_exceptions_become_observations(error, status, text, is_async):
     seen = await observe(write_later if is_async else write)
     assert seen.status == status
     assert text in seen.text
+
+
+async def test_a_sync_tool_may_raise_stop_iteration():
+    assert "StopIteration" in (await observe(lambda: next(iter(())))).text
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "chat"])

@@ -13,22 +13,15 @@ from fourfold.errors import ReplayError
 from fourfold.history import Media, ToolCall
 from fourfold.messages import Act, Observation, Thought, Work
 from fourfold.runtime.actors.role import Role
+from fourfold.runtime.boundary.stops import Halt
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Halt
 from fourfold.support.values import encodable, shorten
-from fourfold.tools import OutcomeUnknownError, Tool, ToolError
+from fourfold.tools import Tool, ToolError
+from fourfold.tools.mishaps import leaves, proves_failure
 
 MAX_RESULT_CHARS = 32_000_000
 MAX_ITEMS = 100_000
 """Of a result that is an iterator, which may never end."""
-_BROKEN_CONNECTION = (
-    "ConnectionResetError",
-    "RemoteDisconnected",
-    "ReadError",
-    "RemoteProtocolError",
-    "ServerDisconnectedError",
-    "ClientPayloadError",
-)
 
 
 class Executor(Role):
@@ -69,42 +62,22 @@ def _failed(call: ToolCall, error_type: str, text: str) -> Observation:
 
 
 def _mishap(tool: Tool, call: ToolCall, error: BaseException, *, timed_out: bool) -> Observation:
-    errors = _leaves(error)
+    errors = leaves(error)
     kind, text = type(errors[0]).__name__, "; ".join(map(_wording, errors[:10]))
     if timed_out:  # Whatever the tool raised while it was being stopped.
         kind, text = "TimeoutError", f"The call timed out (its limit is {tool.timeout:g} s)."
-    text = shorten(text, MAX_RESULT_CHARS)
-    if tool.effect in ("read", "idempotent") or not (timed_out or any(map(_was_cut, errors))):
-        return _failed(call, kind, text)
-    text += " The outcome is unknown: it may have been applied. Do not repeat it."
-    return Observation(call=call, status="unknown", error_type=kind, text=encodable(text))
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    """A task group's own message says nothing of what went wrong."""
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
-    return [error]
+    failed = _failed(call, kind, shorten(text, MAX_RESULT_CHARS))
+    if tool.effect == "read" or (not timed_out and proves_failure(error, tool.fn)):
+        return failed
+    if tool.effect == "idempotent":
+        return failed.but(in_doubt=True)
+    text = f"{failed.text} The outcome is unknown: it may have been applied. Do not repeat it."
+    return failed.but(status="unknown", text=text)
 
 
 def _wording(error: BaseException) -> str:
     kind, text = type(error).__name__, _safely(str, error)
     return text if isinstance(error, ToolError) and text else f"{kind}: {text}".removesuffix(": ")
-
-
-def _was_cut(error: BaseException | None) -> bool:
-    """Whether the error, or one that it wraps, came before the other side had answered."""
-    for _ in range(10):  # Causes can form a ring.
-        if error is None or isinstance(error, ToolError):
-            return isinstance(error, OutcomeUnknownError)
-        # HTTP clients' timeouts, such as httpx.ReadTimeout, do not inherit from TimeoutError.
-        kind = type(error).__name__
-        if "Timeout" in kind:
-            return not kind.startswith(("Connect", "Pool"))  # Those two come before sending.
-        if kind in _BROKEN_CONNECTION or isinstance(error, TimeoutError | asyncio.CancelledError):
-            return True
-        error = error.__cause__
-    return False
 
 
 def _result(call: ToolCall, value: Any) -> Observation:

@@ -6,7 +6,7 @@ from fourfold.errors import ContextOverflowError
 from fourfold.history import BYTES_PER_TOKEN, History, UserMessage
 from fourfold.messages import Think, Thought
 from fourfold.models import Model, ModelRequest, Reply, resolve_model
-from fourfold.runtime.bus import Actor
+from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
 from fourfold.support.values import Json
 

@@ -12,8 +12,8 @@ from fourfold.errors import ContextOverflowError
 from fourfold.messages import Appraise, Confirm, Verdict, Verify
 from fourfold.models import Model
 from fourfold.runtime.actors.role import Role
+from fourfold.runtime.boundary.stops import Halt
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Halt
 from fourfold.support.values import encodable, json_in, shorten
 from fourfold.tools.callback import Callback
 

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fourfold.agent import Agent
 from fourfold.errors import FourfoldError, StoreError
 from fourfold.messages import Observation
-from fourfold.result import changes_made
 from fourfold.runtime.context import Context
 from fourfold.service.declared.binding import Binding
 from fourfold.service.declared.definition import ToolDefinition
 from fourfold.service.declared.parameters import from_caller
+from fourfold.state.fold import RunState
 from fourfold.support.values import Json, digest
 from fourfold.templates import as_text
 from fourfold.tools import Tool, ToolError
 
-if TYPE_CHECKING:
-    from fourfold.service.declared.agents import Declared
-
-Find = Callable[[str], Awaitable[tuple["Declared | Agent[Any, Any]", bool]]]
+Find = Callable[[str], Awaitable[tuple[Agent[Any, Any], bool]]]
 """From an id to the agent as it is now, and whether it is hidden."""
 _CALLERS = "_callers"
 """The parameter that carries the chain of agents, also from one run into another."""
@@ -36,13 +33,13 @@ def agent_tool(spec: ToolDefinition, find: Find) -> Binding:
 
     async def ask(_ctx: Context, **arguments: Any) -> Any:
         above = _ctx.parameters.get(_CALLERS)
-        callers = [*(above if isinstance(above, list) else ()), digest(_ctx.kit.name)]
+        callers = [*(above if isinstance(above, list) else ()), digest(_ctx.seat.name)]
         if digest(agent_id) in callers:
             raise ToolError(_CYCLE)
-        if len(callers) > _ctx.limits.depth:
-            raise ToolError(f"Agents may be nested {_ctx.limits.depth} deep at most.")
+        if len(callers) > (deepest := _ctx.limits.depth + len(_ctx.seat.callers)):
+            raise ToolError(f"Agents may be nested {deepest} deep at most.")
         try:
-            found, is_hidden = await find(agent_id)
+            agent, is_hidden = await find(agent_id)
         except Exception as error:  # Its message may describe a hidden agent.
             raise ToolError(f"The agent {agent_id} does not exist, or cannot start.") from error
         given = from_caller({"question": _ctx.task, **_ctx.parameters})
@@ -51,7 +48,6 @@ def agent_tool(spec: ToolDefinition, find: Find) -> Binding:
             given["input"] = question
         given |= arguments
         parameters = given | {"question": question, _CALLERS: callers}
-        agent = found if isinstance(found, Agent) else found.agent
         call = _in_own_run if is_hidden else _in_this_run
         return await call(_ctx, agent, as_text(question or given), parameters)
 
@@ -99,6 +95,6 @@ async def _in_own_run(ctx: Context, agent: Agent[Any, Any], task: str, parameter
             raise ToolError(barred if isinstance(error, StoreError) else failure) from None
     if result.status == "completed":
         return result.output
-    if changes_made(result.events):
+    if any(RunState.of(result.events).writes.within("")):
         raise ToolError(barred)
     raise ToolError(f"{failure} {_CYCLE}" if _CYCLE in result.detail else failure)

@@ -11,21 +11,21 @@ from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError
 from fourfold.messages import Observation
 from fourfold.models.base import NoModel
-from fourfold.result import Result
-from fourfold.runtime.budget import Limits
 from fourfold.service.declared.agent_tool import Find, agent_tool
 from fourfold.service.declared.binding import Binding, ServerTools
 from fourfold.service.declared.conduct import Conduct, Settings
 from fourfold.service.declared.definition import Definition, ToolDefinition
 from fourfold.service.declared.parameters import from_caller, names_in
 from fourfold.service.declared.tool_types import MAKERS, MCP_TYPES
+from fourfold.state.budget import Limits
+from fourfold.state.result import Result
 from fourfold.stores import Store
 from fourfold.support.values import MAX_NESTING, Json, nesting
 from fourfold.templates import as_text, fill
 from fourfold.tools import Tool, Toolset
 
 if TYPE_CHECKING:
-    from fourfold.service.declared.environment import Environment
+    from fourfold.service.declared.catalogue import Catalogue
 
 _NEEDLESS = {"_llm_interface", "response_filter", "llm_response_filter", "no_escape_params"}
 """They describe a provider's wire format, which our models know."""
@@ -105,12 +105,12 @@ class Declared:
 
 def declare(
     definition: Definition,
-    environment: Environment,
+    catalogue: Catalogue,
     name: str,
     store: Store | str | None,
     find: Find,
 ) -> Declared:
-    types = {*MAKERS, "AgentTool", *MCP_TYPES, *environment.tools}
+    types = {*MAKERS, "AgentTool", *MCP_TYPES, *catalogue.tools}
     if lacking := sorted({spec.type for spec in definition.tools} - types):
         raise ConfigurationError(
             f"unsupported tool type {', '.join(lacking)}. The types are: {', '.join(sorted(types))}"
@@ -120,23 +120,23 @@ def declare(
         raise ConfigurationError(f"unsupported memory type {memory.type!r}; use conversation_index")
     conduct = Conduct(definition)
     served = [spec for spec in definition.tools if spec.type in MCP_TYPES]
-    bindings = [_bind(s, environment, find) for s in definition.tools if s.type not in MCP_TYPES]
+    bindings = [_bind(s, catalogue, find) for s in definition.tools if s.type not in MCP_TYPES]
     ignored = _ignored(definition, bindings)
     _check_outputs(definition)
     tools: list[Tool | Toolset] = [conduct.offer(binding) for binding in bindings]
     if connectors := conduct.settings.mcp_connectors:
-        servers = [(environment.server(c.mcp_connector_id), c.tool_filters) for c in connectors]
+        servers = [(catalogue.server(c.mcp_connector_id), c.tool_filters) for c in connectors]
         tools.append(
             ServerTools(servers, served, conduct.offer, offers_rest=not definition.is_flow)
         )
     elif served:
         raise ConfigurationError(f"tool {served[0].label!r} needs parameters.mcp_connectors")
     agent: Agent[Any, Any] = Agent(
-        environment.model(definition.llm.model_id) if definition.llm else NoModel(),
+        catalogue.model(definition.llm.model_id) if definition.llm else NoModel(),
         name=name,
         tools=tools,
         strategy=conduct,
-        limits=Limits(**environment.config.limits.model_dump()),
+        limits=Limits(**catalogue.config.limits.model_dump()),
         store=store,
     )
     warning = f"These settings have no effect here: {', '.join(ignored)}" if ignored else ""
@@ -145,13 +145,13 @@ def declare(
     return Declared(agent, definition, warning, conduct)
 
 
-def _bind(spec: ToolDefinition, environment: Environment, find: Find) -> Binding:
+def _bind(spec: ToolDefinition, catalogue: Catalogue, find: Find) -> Binding:
     try:
         if spec.type == "AgentTool":
             return agent_tool(spec, find)
         if spec.type in MAKERS:
-            return MAKERS[spec.type](spec, environment)
-        return Binding(spec, environment.tools[spec.type])
+            return MAKERS[spec.type](spec, catalogue)
+        return Binding(spec, catalogue.tools[spec.type])
     except ValueError as error:
         raise ConfigurationError(f"tool {spec.label!r}: {error}") from None
 

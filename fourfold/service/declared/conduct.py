@@ -11,12 +11,12 @@ from pydantic import BeforeValidator, Field
 
 from fourfold.errors import ConfigurationError
 from fourfold.history import History, UserMessage
+from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop
 from fourfold.service.declared.binding import Binding
 from fourfold.service.declared.definition import Definition
 from fourfold.service.declared.parameters import exchanges, from_caller, lookup, transcript
-from fourfold.service.declared.reading import Count, Section
+from fourfold.service.reading import Count, Section
 from fourfold.strategies.flow import Call, Flow
 from fourfold.strategies.plan_execute import PlanExecute
 from fourfold.strategies.react import ReAct

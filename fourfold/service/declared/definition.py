@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fourfold.service.declared.parameters import fill_setting
-from fourfold.service.declared.reading import Count, Name, Section, read_file
+from fourfold.service.reading import Count, Name, Section, read_file
 from fourfold.support.values import Json
 from fourfold.templates import LITERAL, PLACEHOLDER
 

@@ -14,13 +14,13 @@ from fourfold.runtime.context import Context
 from fourfold.service.declared.binding import Binding
 from fourfold.service.declared.definition import ToolDefinition
 from fourfold.service.declared.parameters import names_in
-from fourfold.service.declared.reading import Count, Section
+from fourfold.service.reading import Count, Section
 from fourfold.support.values import Json, encodable
 from fourfold.templates import as_text, as_value
 from fourfold.tools import ToolError, tool
 
 if TYPE_CHECKING:
-    from fourfold.service.declared.environment import Environment
+    from fourfold.service.declared.catalogue import Catalogue
     from fourfold.tools.retrieval import Passage
 
 MCP_TYPES = ("McpSseTool", "McpStreamableHttpTool")
@@ -78,9 +78,9 @@ def _static(kind: type[Section], spec: ToolDefinition) -> tuple[Any, frozenset[s
     return kind.parse({k: v for k, v in spec.settings.items() if k in names}), names
 
 
-def _vector_db(spec: ToolDefinition, environment: Environment) -> Binding:
+def _vector_db(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
     settings, names = _static(_VectorDb, spec)
-    nearest = _nearest(spec, settings, settings.model_id, environment)
+    nearest = _nearest(spec, settings, settings.model_id, catalogue)
 
     async def search(index: str, input: str) -> str:
         """Find the documents that are nearest in meaning to the input."""
@@ -89,9 +89,9 @@ def _vector_db(spec: ToolDefinition, environment: Environment) -> Binding:
     return Binding(spec, tool(search, effect="read"), names)
 
 
-def _ml_model(spec: ToolDefinition, environment: Environment) -> Binding:
+def _ml_model(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
     settings, names = _static(_Ask, spec)
-    model = environment.model(settings.model_id)
+    model = catalogue.model(settings.model_id)
 
     async def prompted(ctx: Context, prompt: str, system_prompt: str = "", input: str = "") -> str:
         """Ask a language model."""
@@ -106,11 +106,11 @@ def _ml_model(spec: ToolDefinition, environment: Environment) -> Binding:
     return Binding(spec, tool(ask, resource=model), names | closed)
 
 
-def _rag(spec: ToolDefinition, environment: Environment) -> Binding:
+def _rag(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
     settings, names = _static(_Rag, spec)
-    nearest = _nearest(spec, settings, settings.embedding_model_id, environment)
+    nearest = _nearest(spec, settings, settings.embedding_model_id, catalogue)
     generates = settings.enable_content_generation
-    model = environment.model(settings.inference_model_id) if generates else None
+    model = catalogue.model(settings.inference_model_id) if generates else None
     places = str(spec.settings.get("prompt")).count("${parameters.output_field")
     if generates and "prompt" in spec.settings and not places:
         raise ValueError("its prompt needs ${parameters.output_field}, where the hits go")
@@ -138,24 +138,24 @@ async def _answer(ctx: Context, model: Model, prompt: str, system: str = "") -> 
 
 
 def _nearest(
-    spec: ToolDefinition, settings: _Vectors, model_id: str, environment: Environment
+    spec: ToolDefinition, settings: _Vectors, model_id: str, catalogue: Catalogue
 ) -> Callable[[str, str], Awaitable[str]]:
-    embedder, embedded = environment.embedder(model_id), environment.config.indexes
+    embedder, embedded = catalogue.embedder(model_id), catalogue.config.indexes
     if not isinstance(named := spec.settings.get("index"), str):
         raise ValueError("it needs the name of an index")
     if named not in embedded and not (embedded and names_in(named)):
-        if not environment.clusters:
+        if not catalogue.clusters:
             raise ValueError(f"the configuration has no cluster, and no {named!r} under indexes")
-        _check_index(named, environment.cluster(settings.cluster).indices)
+        _check_index(named, catalogue.cluster(settings.cluster).indices)
         if not settings.embedding_field:
             raise ValueError("it needs an embedding_field")
 
     async def nearest(index: str, text: str) -> str:
         if index in embedded:
-            passages = await environment.index(index, model_id).search(text, settings.doc_size)
+            passages = await catalogue.index(index, model_id).search(text, settings.doc_size)
             hits = [_hit(index, passage, settings.source_field) for passage in passages]
-        elif environment.clusters and settings.embedding_field:
-            found = await environment.cluster(settings.cluster).knn(
+        elif catalogue.clusters and settings.embedding_field:
+            found = await catalogue.cluster(settings.cluster).knn(
                 index,
                 settings.embedding_field,
                 text,
@@ -193,9 +193,9 @@ def _lines(hits: Iterable[Json]) -> str:
     return "".join(f"{as_text({key: hit.get(key) for key in keys})}\n" for hit in hits)
 
 
-def _search_index(spec: ToolDefinition, environment: Environment) -> Binding:
+def _search_index(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
     settings, names = _static(_Search, spec)
-    cluster = environment.cluster(settings.cluster)
+    cluster = catalogue.cluster(settings.cluster)
     _check_index(spec.settings.get("index"), cluster.indices)
 
     async def search(index: str, query: dict[str, Any]) -> Any:
@@ -215,15 +215,15 @@ def _search_index(spec: ToolDefinition, environment: Environment) -> Binding:
     return Binding(spec, tool(search, effect="read", resource=cluster), names)
 
 
-def _list_index(spec: ToolDefinition, environment: Environment) -> Binding:
+def _list_index(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
     settings, names = _static(_Cluster, spec)
-    listing = environment.cluster(settings.cluster).tools()[0]
+    listing = catalogue.cluster(settings.cluster).tools()[0]
     return Binding(spec, listing, names)
 
 
-def _index_mapping(spec: ToolDefinition, environment: Environment) -> Binding:
+def _index_mapping(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
     settings, names = _static(_Cluster, spec)
-    cluster = environment.cluster(settings.cluster)
+    cluster = catalogue.cluster(settings.cluster)
 
     async def mapping(index: str | list[str]) -> Json:
         """Show the fields of OpenSearch indices, and their types."""
@@ -232,7 +232,7 @@ def _index_mapping(spec: ToolDefinition, environment: Environment) -> Binding:
     return Binding(spec, tool(mapping, effect="read", resource=cluster), names)
 
 
-MAKERS: dict[str, Callable[[ToolDefinition, Environment], Binding]] = {
+MAKERS: dict[str, Callable[[ToolDefinition, Catalogue], Binding]] = {
     "VectorDBTool": _vector_db,
     "MLModelTool": _ml_model,
     "RAGTool": _rag,

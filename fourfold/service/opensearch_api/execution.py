@@ -10,14 +10,14 @@ from pydantic_core import to_jsonable_python
 from fourfold.agent import RunOptions
 from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.messages import Observation, RunStarted
-from fourfold.result import Result
-from fourfold.runtime.store import UNFINISHED
 from fourfold.service.access import User
 from fourfold.service.hub import Hub, Served
 from fourfold.service.opensearch_api.memory import latest_turn
 from fourfold.service.opensearch_api.wire import Caller, Closed, milliseconds
 from fourfold.service.redaction import result_for_client
 from fourfold.service.refusals import HttpError
+from fourfold.state.result import Result
+from fourfold.stores.base import UNFINISHED
 from fourfold.support.values import Json
 
 _TASK_STATES = {

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from fourfold.messages import RunEnded, RunStarted
-from fourfold.result import Result
-from fourfold.runtime.journal import read_events
-from fourfold.runtime.lease import is_held
+from fourfold.runtime.boundary.journal import read_events
 from fourfold.service.access import User
 from fourfold.service.concealment import concealed_result
 from fourfold.service.hub import Hub
 from fourfold.service.opensearch_api.wire import Caller
 from fourfold.service.refusals import HttpError
+from fourfold.state.result import Result
 from fourfold.stores import RunRecord
+from fourfold.stores.lease import is_held
 from fourfold.support.values import Json, shorten
 
 PageSize = Annotated[int, Query(ge=1, le=1000)]

@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 from fourfold.errors import ConfigurationError
 from fourfold.history import History, ToolCall
 from fourfold.messages import Appraise, Reflect, Thought, Verify
-from fourfold.result import describe_call
-from fourfold.runtime.compaction import transcript
+from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop
-from fourfold.runtime.turns import act, think
+from fourfold.runtime.turns.compaction import transcript
+from fourfold.runtime.turns.think_act import act, think
+from fourfold.state.wording import describe_call
 from fourfold.strategies.lats.tree import Node, as_event, backpropagate, best, select
 from fourfold.strategies.lats.world import Restore, Snapshot, World
 from fourfold.strategies.reflexion import TRAJECTORY_CHARS

@@ -8,7 +8,7 @@ from typing import Any
 
 from fourfold.errors import ConfigurationError
 from fourfold.messages import Request
-from fourfold.runtime.bus import Actor
+from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
 from fourfold.tools.callback import Callback
 

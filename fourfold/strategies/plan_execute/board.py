@@ -8,8 +8,8 @@ from typing import Any
 from fourfold.history import Media, ToolCall
 from fourfold.messages import Observation, PlanStep
 from fourfold.plans import output_at, output_reference
-from fourfold.result import describe_call
-from fourfold.runtime.paging import shown
+from fourfold.runtime.turns.paging import shown
+from fourfold.state.wording import describe_call
 from fourfold.templates import LITERAL
 
 

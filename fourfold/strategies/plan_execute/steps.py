@@ -8,8 +8,8 @@ from functools import partial
 from fourfold.history import ToolCall
 from fourfold.messages import Act, Observation, PlanStep, StepChanged, StepStatus, Work
 from fourfold.plans import order
+from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop
 from fourfold.strategies.plan_execute.board import Board
 from fourfold.strategies.react import ReAct
 from fourfold.support.values import shorten

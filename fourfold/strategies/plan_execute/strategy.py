@@ -9,9 +9,9 @@ from typing import ClassVar
 from fourfold.history import UserMessage
 from fourfold.messages import MakePlan, PlanAdopted, PlanStep, Reflect, StepChanged
 from fourfold.plans import checked
+from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.halts import Stop
-from fourfold.runtime.turns import fitted, think
+from fourfold.runtime.turns.think_act import fitted, think
 from fourfold.strategies.plan_execute.board import Board
 from fourfold.strategies.plan_execute.steps import execute
 from fourfold.strategies.react import ReAct

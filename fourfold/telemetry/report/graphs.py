@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
 from fourfold.messages import SearchTree, TreeNode
-from fourfold.result import Plan
+from fourfold.state.result import Plan
 from fourfold.telemetry.report.lines import count, step_text
 
 

@@ -59,6 +59,8 @@ def line_of(event: m.Event) -> Line:
             return line
         case m.Approval():
             return _call(event.kind.replace("_", " "), event.tool, event.arguments, "asked")
+        case m.Decided():
+            return Line("decision", event.reason, "yes" if event.yes else "no")
         case m.Verdict():
             status = "passed" if event.passed else "failed"
             score = "" if event.score is None else f"score {event.score:.2f}"

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from fourfold import messages as m
 from fourfold.messages.base import ancestors
 from fourfold.models.base import Usage
-from fourfold.result import Plan, Result, Write, pending_approvals
+from fourfold.state.fold import RunState
+from fourfold.state.result import Plan
+from fourfold.state.writes import Write
 from fourfold.telemetry.report.lines import Line, brief, clip, duration, line_of
 
 
@@ -42,17 +44,14 @@ class Outline:
     lessons: list[m.Lesson] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     approvals: list[m.Approval] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
 
     @staticmethod
     def of(events: Iterable[m.Event]) -> Outline:
-        events, reader = list(events), _Reader()
+        reader = _Reader()
         for event in events:
             reader.read(event)
-        outline = reader.finish()
-        outline.writes = Result("", "stopped", "error", "", "", Usage(), events).writes
-        if outline.status == "waiting":
-            outline.approvals = pending_approvals(events)
-        return outline
+        return reader.finish()
 
     @property
     def status(self) -> str:
@@ -71,10 +70,6 @@ class Outline:
             return "The agent gave its answer."
         return self.end.detail or f"The reason is: {self.end.reason.replace('_', ' ')}."
 
-    @property
-    def usage(self) -> Usage:
-        return self.end.usage if self.end else sum(self.roles.values(), Usage())
-
 
 class _Reader:
     def __init__(self) -> None:
@@ -83,26 +78,32 @@ class _Reader:
         """By path: each call that reached its tool, and the number of sections around it."""
         self._sections: dict[tuple[Line, str], Line] = {}
         self._plans: dict[Line, Planning] = {}
-        self._now = self._idle = 0.0
-        self._entered = False
+        self._state = RunState()
+        self._last_entry = 0.0
+
+    @property
+    def _now(self) -> float:
+        """In working time: a day spent waiting for a person would flatten the timeline."""
+        return self._state.seconds
 
     def read(self, event: m.Event) -> None:
         outline, meta = self._outline, event.meta
         outline.run_id, outline.began = outline.run_id or meta.run_id, outline.began or meta.at
         if meta.usage:
             outline.roles[meta.actor or "Other"] += meta.usage
-        now = max(self._now, meta.at - outline.began - self._idle)
+        self._state.apply(event)
         if isinstance(event, m.RunEntered):
-            self._enter(now)
-            return
-        if outline.end is None:  # A waiting run may be cancelled days later.
-            self._now = now
+            self._enter(meta.at)
+        if self._last_entry or isinstance(event, m.RunEntered):
+            self._last_entry = meta.at or self._last_entry
         match event:
             case m.RunStarted():
                 outline.task, outline.strategy = event.task, event.strategy
             case m.RunEnded():
                 outline.end = event
-            case m.Briefing() | m.TextDelta() | m.ReasoningDelta() | m.TextDiscarded():
+            case m.TextDelta() | m.ReasoningDelta() | m.TextDiscarded():
+                pass
+            case m.Briefing() | m.RunEntered() | m.ActionEnded() | m.Inherited():
                 pass
             case m.Noted() if not meta.usage:
                 pass
@@ -110,7 +111,9 @@ class _Reader:
                 self._place(event)
 
     def finish(self) -> Outline:
-        outline = self._outline
+        outline, state = self._outline, self._state
+        outline.writes, outline.usage = state.writes.declared(), state.usage
+        outline.approvals = state.approvals.pending if outline.status == "waiting" else []
         for line in outline.root.walk():
             if line.status == "running":
                 line.status, line.end = outline.in_flight, self._now
@@ -121,17 +124,13 @@ class _Reader:
         outline.root.start, outline.root.end = 0, self._now
         return outline
 
-    def _enter(self, now: float) -> None:
-        """A day spent waiting for a person would flatten the timeline, so pauses are cut out."""
-        outline, pause = self._outline, now - self._now
-        if self._entered:
-            self._idle += pause
+    def _enter(self, at: float) -> None:
+        outline = self._outline
+        if self._last_entry:
             before = f"it was {outline.status}" if outline.end else "an interruption"
-            title = f"{duration(pause)} after {before}"
+            title = f"{duration(max(0, at - self._last_entry))} after {before}"
             outline.root.children.append(Line("resumed", title, start=self._now, end=self._now))
-        else:
-            self._now = now
-        self._entered, outline.end = True, None
+        outline.end = None
 
     def _place(self, event: m.Event) -> None:
         meta, outline = event.meta, self._outline

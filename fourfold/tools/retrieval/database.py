@@ -19,10 +19,9 @@ import numpy as np
 
 from fourfold.errors import ConfigurationError, ModelError, StoreError
 from fourfold.tools.retrieval.documents import Document
-from fourfold.tools.retrieval.embedders import Vectors
 from fourfold.tools.retrieval.folder import Known, Loaded
 from fourfold.tools.retrieval.keywords import any_word_of, searchable
-from fourfold.tools.retrieval.results import Passage
+from fourfold.tools.retrieval.results import Passage, Vectors
 
 _APPLICATION, _FORMAT = 0x34666978, 1
 _KEYWORD_CANDIDATES = 200

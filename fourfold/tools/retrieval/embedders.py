@@ -8,7 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from fourfold.errors import ConfigurationError, ModelError, require
 from fourfold.models.base import Listener
@@ -18,14 +18,11 @@ from fourfold.models.failures import failure
 from fourfold.models.remote import with_retries
 from fourfold.models.transport import connect
 from fourfold.support.lifecycle import Resource
+from fourfold.tools.retrieval.results import Vectors
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
     from fourfold.tools.retrieval.onnx_model import OnnxModel
 
-Vectors: TypeAlias = "NDArray[np.float32]"
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _OPENAI = "api.openai.com"

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, Truncation
 
 from fourfold.errors import ConfigurationError
 from fourfold.support.values import encodable, shorten
-from fourfold.tools.retrieval.embedders import Vectors
+from fourfold.tools.retrieval.results import Vectors
 
 _WEIGHTS, _TOKENIZER, _POOLING = "onnx/model.onnx", "tokenizer.json", "1_Pooling/config.json"
 _TRUNCATION = Truncation(512)

@@ -1,0 +1,1 @@
+"""Making tool calls safe."""

@@ -1,0 +1,100 @@
+"""Asking a person: for consent to a call, or whether an interrupted one was applied."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from fourfold.history import ToolCall
+from fourfold.messages import ActionEnded, Approval, Decided, Observation
+from fourfold.runtime.actions.perform import confirm
+from fourfold.runtime.boundary.stops import Halt, Waiting
+from fourfold.runtime.context import Context
+from fourfold.state.call_keys import spelled_key
+from fourfold.state.writes import Action
+from fourfold.support.values import digest
+from fourfold.tools import Tool
+
+_LOST = "The call was interrupted and its result is lost, but"
+
+
+async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Observation | None:
+    """None if the call may run. A question once asked stands, whatever the tool says today."""
+    approvals = ctx.run.state.approvals
+    here = approvals.unreached.get(ctx.path)
+    same = [a for a in approvals.for_tool(call.name) if ctx.run.keys.meaning(tool, a) == meaning]
+    own = next((approval for approval in same if approval.meta.path == ctx.path), None)
+    was_asked_here = own or (here and here.kind == "approval")
+    is_in_question = was_asked_here or (same and not approvals.is_granted(same[-1]))
+    if not (is_in_question or tool.approval):
+        return None
+    try:
+        arguments = tool.validate(call.arguments)
+    except ValueError as error:
+        text = f"Invalid arguments: {error}"
+        return Observation(call=call, status="failed", text=text, error_type="invalid_arguments")
+    if not (is_in_question or await _is_needed(ctx, tool, arguments)):
+        return None
+    if ctx.rehearsal:
+        text = "Not run: this call needs approval, which a search cannot ask for."
+        return Observation(call=call, status="refused", text=text)
+    question = own or Approval(
+        id=digest(ctx.path, spelled_key(ctx.agent, tool, call))[:12],
+        tool=call.name,
+        arguments=call.arguments,
+    )
+    decided = await _decided(ctx, question) or await _wait_for(ctx, question)
+    text = f"Not run: a person denied this call. {decided.reason}".strip()
+    return None if decided.yes else Observation(call=call, status="denied", text=text)
+
+
+async def _is_needed(ctx: Context, tool: Tool, arguments: dict[str, Any]) -> bool:
+    try:
+        return tool.needs_approval is None or bool(await tool.needs_approval(ctx, arguments))
+    except Halt:
+        raise
+    except Exception as error:
+        ctx.run.log(logging.ERROR, "approval.failed", tool=tool.name, error=type(error).__name__)
+        return True
+
+
+async def recover(
+    ctx: Context, tool: Tool | None, call: ToolCall, doubt: Action
+) -> Observation | None:
+    """Settle a write that an earlier process or turn started. None leaves the call to the usual
+    rules: it did not happen, or another branch has settled it meanwhile."""
+    state, key = ctx.run.state, doubt.start.key
+    made = doubt.start.call if doubt.start.call.name else call
+    question = state.approvals.unreached.get(ctx.path)
+    if not (question and question.kind == "unknown_outcome"):
+        question = Approval(
+            id=digest(ctx.path, key, str(len(state.writes.at(ctx.path))))[:12],
+            tool=made.name,
+            arguments=made.arguments,
+            kind="unknown_outcome",
+        )
+    decided = await _decided(ctx, question)
+    is_found = not decided and tool and tool.check and (await confirm(ctx, made)).passed
+    if doubt.outcome != "unknown":
+        return None
+    if is_found:
+        await ctx.record(ActionEnded(key=key, outcome="ok", verification="verified"))
+        text = f"{_LOST} a check shows it was applied."
+        return Observation(call=call, text=text, verification="verified")
+    decided = decided or await _wait_for(ctx, question)
+    await ctx.record(ActionEnded(key=key, outcome="ok" if decided.yes else "failed"))
+    text = f"{_LOST} a person confirms it was applied. {decided.reason}".strip()
+    return Observation(call=call, text=text) if decided.yes else None
+
+
+async def _decided(ctx: Context, question: Approval) -> Decided | None:
+    approvals = ctx.run.state.approvals
+    is_open = question.id in approvals.asked and question.id not in approvals.decided
+    if is_open and (decision := await ctx.run.journal.decision(question.id)):
+        await ctx.record(Decided(id=question.id, yes=decision.yes, reason=decision.reason))
+    return approvals.decided.get(question.id)
+
+
+async def _wait_for(ctx: Context, question: Approval) -> Decided:
+    await ctx.record(question)
+    raise Waiting

@@ -1,0 +1,246 @@
+"""Whether a call may run: the guard, the rules for writes, approval, and its turn at the lock.
+
+This belongs to the runtime and comes after every interceptor, so that no actor can switch it off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from fourfold.history import ToolCall
+from fourfold.messages import Act, ActionStarted, Observation
+from fourfold.runtime.actions import guarding, people
+from fourfold.runtime.actions.perform import perform
+from fourfold.runtime.boundary import matching
+from fourfold.runtime.boundary.call_lock import CallLock
+from fourfold.runtime.boundary.stops import Abandoned, Refused, Waiting
+from fourfold.runtime.bus.routing import Route
+from fourfold.runtime.context import Context
+from fourfold.state.call_keys import NO_SUCH_TOOL
+from fourfold.state.wording import describe_call
+from fourfold.state.writes import Action
+from fourfold.support.values import shorten
+from fourfold.tools import Effect, Tool
+
+_RESULT_LOST = "The call was applied, but it was interrupted and its result is lost."
+
+
+async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
+    """Send an action through the interceptors. They decide what the model sees, and no more."""
+    permit = _Permit(ctx, request.call, route)
+    try:
+        seen: Observation = await route.intercept(ctx, permit, 0, request)
+    except Refused as refusal:
+        text = f"{permit.fate()}: {refusal}"
+        seen = Observation(call=request.call, status="refused", text=text)
+    if not (permit.key and isinstance(seen, Observation)):
+        return seen
+    if route.interceptors:
+        seen = seen.but(key=permit.key, effect=permit.effect)
+    return guarding.with_directive(ctx, permit.tool, seen)
+
+
+class _Permit:
+    """The end of one request's chain. An interceptor may call it more than once."""
+
+    key = ""
+    tool: Tool | None = None
+    effect: Effect | None = None
+    _has_run = False
+
+    def __init__(self, ctx: Context, asked: ToolCall, route: Route) -> None:
+        self._ctx = ctx
+        self._asked = asked
+        self._route = route
+        self._writes = ctx.run.state.writes
+        self._is_nested = ctx.in_tool
+        self._earlier = ctx.run.state.unanswered.get(ctx.path)
+        """What an earlier process had started here."""
+        self._reported: dict[int, Observation] = {}
+        """By the number of its start: each action that the interceptors have been told of."""
+
+    def fate(self) -> str:
+        outcomes = {action.outcome for action in self._writes.at(self._ctx.path)}
+        if outcomes & {"running", "unknown"}:
+            return "The call may have been applied, and its result is withheld"
+        has_run = self._has_run or "ok" in outcomes
+        return "The call ran, but its result is withheld" if has_run else "Not run"
+
+    async def __call__(self, request: Act) -> Observation:
+        tool = self._ctx.tools.get(request.call.name)
+        effect = (tool.effect or "write") if tool else None
+        if tool and tool.delegates:
+            effect = "read"  # Its own calls are counted, one by one.
+        call = _Call(request, tool, self._meanings(tool, request.call))
+        self._check_is_same_action(call)
+        self._name(call)
+        self.tool, self.effect = tool, effect
+        seen = await self._objection(call) or await self._make(call)
+        self.key = call.key
+        return seen.but(key=call.key, effect=effect)
+
+    def _meanings(self, tool: Tool | None, call: ToolCall) -> tuple[str, ...]:
+        if tool is None:
+            return ()
+        is_rewritten = call is not self._asked and call.name == self._asked.name
+        calls = (call, self._asked) if is_rewritten else (call,)
+        return tuple([tool.meaning(each.arguments) for each in calls])
+
+    def _name(self, call: _Call) -> None:
+        ctx, made = self._ctx, call.request.call
+        call.own = [a for a in self._writes.at(ctx.path) if a.start.call.name == made.name]
+        if call.own:
+            call.key = call.own[0].start.key
+        elif call.tool:
+            call.key = ctx.run.keys.key(ctx.agent, call.tool, made, call.meanings)
+        self.key = call.key
+
+    def _check_is_same_action(self, call: _Call) -> None:
+        if (start := self._earlier) is None:
+            return
+        before, now = start.asked or start.call, self._asked
+        if not start.meaning and call.request.call is not now:
+            now = before.but(name=call.request.call.name)  # Format 1 has only the rewritten call.
+        tool = self._ctx.tools.get(now.name)
+        meaning = tool.meaning if tool else dict
+        if before.name != now.name or meaning(before.arguments) != meaning(now.arguments):
+            how = f"the code now asks {describe_call(now)}, where {describe_call(before)} had begun"
+            raise matching.differs(self._ctx, start, how)
+
+    async def _objection(self, call: _Call) -> Observation | None:
+        """What to say instead of making the call, as far as that is known before its turn."""
+        ctx, run, tool, made = self._ctx, self._ctx.run, call.tool, call.request.call
+        if run.recorded:
+            await matching.check_not_skipped(ctx, call.key)
+        if (doubt := self._doubt(call)) and self._can_be_settled(call, doubt):
+            if ctx.paused and doubt.is_inherited:
+                raise Waiting  # The call before it may settle this too.
+            if seen := await people.recover(ctx, tool, made, doubt):
+                self._reported[doubt.start.seq] = seen
+                return seen
+        elif run.guard and not call.own:
+            poll = bool(tool and tool.poll)
+            if why := run.state.tally.objection(run.guard, call.key, ctx.attempt_id, poll=poll):
+                return await guarding.refuse(ctx, tool, call.key, made, why)
+        if seen := self._repeat(call, has_lock=False):
+            return seen
+        if tool and (tool.approval or run.state.approvals.asked):
+            seen = await people.consent(ctx, tool, made, call.meanings[0])
+        if seen is None and ctx.paused:
+            raise Waiting
+        return seen
+
+    def _doubt(self, call: _Call) -> Action | None:
+        """An earlier start that may have been applied, unless the key makes a repeat harmless."""
+        doubt = self._writes.doubt(call.key)
+        is_harmless = call.tool and call.tool.effect in ("idempotent", "read")
+        if doubt and doubt.outcome == "unknown" and doubt.start.effect == "idempotent":
+            return None if is_harmless else doubt
+        return doubt
+
+    def _can_be_settled(self, call: _Call, doubt: Action) -> bool:
+        """Within one process, the model has heard of the doubt, and its call is simply refused."""
+        is_interrupted = doubt in call.own and doubt.start.seq < self._ctx.run.entered
+        return doubt.is_inherited or is_interrupted
+
+    def _repeat(self, call: _Call, *, has_lock: bool) -> Observation | None:
+        """Why a write is not made again, if it is not."""
+        ctx, made = self._ctx, call.request.call
+        for action in call.own:  # One request makes a write once, however often it is passed on.
+            start = action.start
+            is_this = start.meaning == call.meanings[0] if call.meanings else True
+            if action.outcome == "ok" and (is_this or start.seq not in self._reported):
+                lost = Observation(call=made, text=_RESULT_LOST, verification=action.verification)
+                return self._reported.setdefault(start.seq, lost)
+        if doubt := self._doubt(call):
+            if doubt.outcome == "running" and not has_lock:
+                return None
+            text = (
+                "Not run: an identical call was interrupted and may have been applied. "
+                "Read the current state, or report that a person must check."
+            )
+            return Observation(call=made, status="refused", text=text)
+        if call.request.again or ctx.rehearsal:
+            return None
+        earlier = self._writes.to_hold(call.key, ctx.path, ctx.attempt_id, ctx.run.state.turn)
+        return _held(made, earlier) if earlier else None
+
+    async def _make(self, call: _Call) -> Observation:
+        ctx, tool = self._ctx, call.tool
+        execute = partial(self._route.handler, call.request, ctx)
+        if tool is None:
+            return await execute()  # type: ignore[no-any-return]
+        if tool.delegates:
+            await ctx.record(self._start(call, "read"))
+            self._has_run = True
+            return await execute()  # type: ignore[no-any-return]
+        effect = tool.effect or "write"
+        taken: list[tuple[CallLock, int]] = []
+        try:
+            # A tool that asks for another action already holds its place.
+            for seat in () if self._is_nested else (ctx.seat, *ctx.seat.callers):
+                places = 1 if effect == "read" else seat.lock.places
+                await seat.lock.enter(places)
+                taken.append((seat.lock, places))
+            if effect != "read":
+                if not await ctx.run.threads_ended(tool.timeout):
+                    text = "Not run: an earlier call that timed out is still running."
+                    return Observation(call=call.request.call, status="refused", text=text)
+                self._name(call)  # Another branch may have made this write meanwhile.
+                if seen := self._repeat(call, has_lock=True):
+                    return seen
+            if ctx.run.pausing and not ctx.finishing:
+                raise Abandoned
+            seq = ctx.run.journal.next_seq
+            seen = self._reported[seq] = await perform(
+                ctx, tool, self._start(call, effect), execute
+            )
+            self._has_run |= seen.status != "failed"
+            return seen
+        finally:
+            for lock, places in taken:
+                lock.leave(places)
+
+    def _start(self, call: _Call, effect: Effect) -> ActionStarted:
+        tool, made = call.tool, call.request.call
+        assert tool
+        return ActionStarted(
+            call=made,
+            key=call.key,
+            effect=effect,
+            declared=effect != "read" and bool(tool.effect or tool.verify),
+            asked=None if made is self._asked else self._asked,
+            meaning=call.meanings[0],
+        )
+
+
+@dataclass(slots=True)
+class _Call:
+    request: Act
+    """As the interceptors passed it on."""
+    tool: Tool | None
+    meanings: tuple[str, ...]
+    key: str = NO_SUCH_TOOL
+    own: Sequence[Action] = ()
+    """The starts of this tool that this very request has already made."""
+
+
+def _held(call: ToolCall, earlier: Action) -> Observation:
+    told = earlier.told if earlier.told and earlier.told.status == "ok" else None
+    old = Observation(
+        call=call,
+        text=told.text if told else _RESULT_LOST,
+        is_json=bool(told and told.is_json),
+        verification=earlier.verification,
+    )
+    why = "already succeeded in an earlier attempt"
+    if earlier.verification == "failed":
+        why = "already ran, although its check failed"
+    result = f" Its old result: {shorten(told.text, 2000)}" if told else ""
+    text = (
+        f"Not run: this exact call {why}.{result}\n"
+        "If it really must run again, ask for it once more and it will."
+    )
+    return Observation(call=call, status="held", text=text, earlier=old)

@@ -1,0 +1,119 @@
+"""Who hears a run's events: the callers that stream it, and the actors that subscribe."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+
+from opentelemetry import context
+
+from fourfold.errors import ModelError
+from fourfold.messages import Event, Meta, ReasoningDelta, TextDelta, TextDiscarded
+from fourfold.models.base import Listener
+from fourfold.runtime.bus.routing import Bus
+from fourfold.telemetry.metrics import Metrics
+from fourfold.telemetry.spans import note_retry
+
+
+class Feed:
+    """One reader's events. It drops none, and holds no more than the run itself produces."""
+
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self._events = deque(events)
+        self._reader: asyncio.Future[None] | None = None
+        self._closed = False
+
+    def put(self, event: Event) -> None:
+        self._events.append(event)
+        if self._reader:
+            self._wake()
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake()
+
+    def _wake(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader and not reader.done():
+            reader.set_result(None)
+
+    async def get(self) -> Event | None:
+        """The next event, or None at the end."""
+        while not self._events:
+            if self._closed:
+                return None
+            self._reader = asyncio.get_running_loop().create_future()
+            await self._reader
+        return self._events.popleft()
+
+
+class Audience:
+    def __init__(self, bus: Bus, metrics: Metrics | None = None) -> None:
+        self.metrics = metrics
+        self.feeds: list[Feed] = []
+        self.bus = bus
+        self.sub_agents: dict[str, Bus] = {}
+
+    def tell(self, event: Event, sender: context.Context | None = None) -> None:
+        for feed in self.feeds:
+            feed.put(event)
+        mailboxes = self.bus.subscribers(type(event)) if self.bus.mailboxes else []
+        if self.sub_agents and (own := self.sub_agents.get(event.meta.agent)):
+            mailboxes = mailboxes + own.subscribers(type(event))
+        for mailbox in mailboxes:
+            mailbox.put(event, context.get_current() if sender is None else sender, self.metrics)
+
+
+class Silence(Listener):
+    """For model calls whose text is not meant for the caller."""
+
+    def retry(self, error: ModelError, delay: float) -> None:
+        note_retry(error.status, delay)
+
+
+class Voice(Silence):
+    """Streams the run's text, and remembers the part that is not yet settled."""
+
+    def __init__(self, audience: Audience, run_id: str) -> None:
+        self._audience = audience
+        self._meta = Meta(run_id=run_id)
+        self._pieces: list[str] = []
+
+    @property
+    def said(self) -> str:
+        return "".join(self._pieces)
+
+    @property
+    def unsettled(self) -> list[Event]:
+        return [TextDelta(text=self.said, meta=self._meta)] if self._pieces else []
+
+    def text(self, piece: str) -> None:
+        self._pieces.append(piece)
+        if self._audience.feeds or self._audience.bus.mailboxes:
+            self._audience.tell(TextDelta(text=piece, meta=self._meta))
+
+    def reasoning(self, piece: str) -> None:
+        if self._audience.feeds or self._audience.bus.mailboxes:
+            self._audience.tell(ReasoningDelta(text=piece, meta=self._meta))
+
+    def retry(self, error: ModelError, delay: float) -> None:
+        super().retry(error, delay)
+        self.take_back()
+
+    def let_stand(self) -> None:
+        self._pieces.clear()
+
+    def take_back(self) -> None:
+        if self._pieces:
+            self._audience.tell(TextDiscarded(length=len(self.said), meta=self._meta))
+            self._pieces.clear()
+
+    def owes(self, output: str) -> bool:
+        """Whether someone listens, and the streamed text does not end with the run's output."""
+        is_heard = self._audience.feeds or self._audience.bus.mailboxes
+        return bool(is_heard and output) and self.said.strip() != output.strip()
+
+    def conclude(self, output: str) -> None:
+        self.take_back()
+        self.text(output)

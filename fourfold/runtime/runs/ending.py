@@ -1,0 +1,162 @@
+"""How a run ends: its status, its output and its turn of the conversation."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+from fourfold.errors import ConflictError, FourfoldError, ReplayError, StoreError
+from fourfold.history import AssistantMessage, History, ToolResults
+from fourfold.messages import Reason, RunEnded, Status, Think
+from fourfold.runtime.agent_parts import AgentParts
+from fourfold.runtime.boundary.matching import check_approved_calls_reached
+from fourfold.runtime.boundary.stops import Abandoned, Stop, Waiting
+from fourfold.runtime.context import Context
+from fourfold.runtime.runs.solve import Opening, out_of_time, solve, time_left
+from fourfold.runtime.turns.compaction import restate
+from fourfold.runtime.turns.conversation import Turn
+from fourfold.state.wording import work_so_far
+from fourfold.stores.base import Release, State
+from fourfold.support.values import encodable
+
+THREAD_GRACE_SECONDS = 5
+
+
+class Ending:
+    end: RunEnded
+
+    def __init__(self, ctx: Context, *, is_new: bool) -> None:
+        self._ctx = ctx
+        self._is_new = is_new
+        self.opening: Opening | None = None
+        self.error: FourfoldError | None = None
+
+    def set(self, status: Status, reason: Reason, detail: str, output: str = "") -> None:
+        self.end = RunEnded(
+            status=status,
+            reason=reason,
+            detail=encodable(detail),
+            output=encodable(output),
+            usage=self._ctx.run.state.usage,
+        )
+
+    def wait(self) -> None:
+        pending = self._ctx.run.state.approvals.pending
+        names = ", ".join(f"{approval.tool} ({approval.id})" for approval in pending)
+        if any(approval.kind == "unknown_outcome" for approval in pending):
+            self.set("waiting", "unknown_outcome", f"A person must settle or approve: {names}.")
+        else:
+            self.set("waiting", "approval", f"A person must approve or deny: {names}.")
+
+    def fail(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        self._ctx.run.log(logging.ERROR, "run.failed", error=type(error).__name__)
+        if isinstance(error, FourfoldError):
+            self.error = error
+        else:
+            self.error = FourfoldError(f"{type(error).__name__}: {error}")
+            self.error.__cause__ = error
+        self.set("failed", "error", str(self.error), self._ctx.run.voice.said)
+
+    async def record(self) -> RunEnded:
+        """Store the end and let the run go. If the store fails, the run stays resumable."""
+        ctx = self._ctx
+        end = self.end.but(usage=ctx.run.state.usage)
+        journal = ctx.run.journal
+        state: State = "error" if self.error else end.status
+        release = Release(state)
+        if self.opening and ctx.conversation and state != "waiting":
+            release = _seal(ctx, self.opening, state, end.output)
+        try:
+            if state in ("completed", "stopped", "failed") and ctx.run.voice.owes(end.output):
+                await journal.flush()
+                ctx.run.voice.conclude(end.output)
+            end = ctx.stamp(end)
+            await journal.release(release, end)
+            if self._is_new and self.opening is None and isinstance(self.error, ConflictError):
+                await journal.store.delete(journal.key)  # A turn that was refused leaves no trace.
+        except StoreError as error:
+            self.fail(self.error or error)
+            return ctx.stamp(self.end)
+        return end
+
+
+async def until_it_ends(ctx: Context, parts: AgentParts, ending: Ending) -> None:
+    run = ctx.run
+    clock = run.clock = asyncio.timeout(time_left(ctx))
+    try:
+        async with clock:
+            try:
+                answer = await solve(ctx, parts)
+                await check_approved_calls_reached(ctx)
+                ending.set("completed", "answered", "", answer)
+            except Stop as stop:
+                ending.set(stop.status, stop.reason, stop.detail, await partial_answer(ctx, stop))
+            except Waiting:
+                ending.wait()
+            await ctx.seat.lock.idle()  # An interceptor may have left a write running.
+    except TimeoutError:
+        if not clock.expired():
+            raise
+        await run.threads_ended(THREAD_GRACE_SECONDS)
+        late = out_of_time(ctx, run.voice.said)
+        ending.set("stopped", late.reason, late.detail, await partial_answer(ctx, late))
+
+
+async def partial_answer(ctx: Context, stop: Stop) -> str:
+    """Never empty: what the strategy had, or the model's closing words, or a plain report."""
+    if stop.output.strip():
+        return stop.output
+    work = work_so_far(ctx.run.journal.events)
+    if stop.reason in ("step_limit", "tool_call_limit") and ctx.run.mode != "abandon":
+        closing = ctx.branch()
+        closing.closing = True
+        prompt = (
+            f"{stop.detail} No more tools can be called. Give the best answer that you can, "
+            f"and say what is still unknown or undone.\n{await ctx.remember(work)}"
+        )
+        history = ctx.history.fork()
+        try:
+            if history.unsigned:
+                await restate(closing, history)
+            thought = await closing.ask(Think(history=history.fork(prompt), use_tools=False))
+        except (Abandoned, ReplayError, StoreError):
+            raise
+        except Exception as error:  # The report below is still worth having.
+            ctx.run.log(logging.WARNING, "closing.failed", error=type(error).__name__)
+        else:
+            if thought.text.strip() and not thought.calls:
+                return thought.text
+    return f"{stop.detail}\nWork so far:\n{work}" if work else stop.detail
+
+
+def _seal(ctx: Context, opening: Opening, state: State, output: str) -> Release:
+    """The run's turn of its conversation. It always ends with words from the assistant."""
+    history = ctx.history
+    resets = history.rewrites > 0
+    added = history.messages[0 if resets else opening.length :]
+    last = added[-1]
+    if state in ("cancelled", "error"):
+        has_calls = any(isinstance(message, ToolResults) for message in added)
+        work = "" if has_calls else work_so_far(ctx.run.journal.events)
+        output = "\n".join(filter(None, (output, "[interrupted]", work)))
+    said = AssistantMessage(text=output or "(no answer)", is_report=state != "completed")
+    if not isinstance(last, AssistantMessage):
+        added.append(said)
+    elif last.text != output:  # An answer that was not accepted.
+        added[-1] = said
+    base = History(system=history.system, tools=history.tools).digest if resets else opening.base
+    briefing, writes = opening.briefing, ctx.run.state.writes
+    turn = Turn(
+        system=briefing.system,
+        source=briefing.source,
+        base=base,
+        messages=tuple(added),
+        doubts=tuple(
+            doubt.start.but(idempotency_key=writes.idempotency_key(ctx.run.salt, doubt.start.key))
+            for doubt in writes.doubts()
+        ),
+        crowded=ctx.run.crowded and not resets,
+    )
+    return Release(state, turn.model_dump_json().encode(), resets)

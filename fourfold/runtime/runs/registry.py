@@ -1,0 +1,155 @@
+"""The runs of one agent: finding them, following them and deciding for them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
+
+from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
+from fourfold.messages import Approval, Event, RunEnded
+from fourfold.runtime.agent_parts import AgentParts
+from fourfold.runtime.boundary.journal import EventLog, read_events
+from fourfold.runtime.boundary.position import ActiveRun
+from fourfold.runtime.bus.listeners import Feed
+from fourfold.state.guard import Guard
+from fourfold.state.result import Result
+from fourfold.stores.base import UNFINISHED, Decision, RunKey, RunRecord, Store
+from fourfold.stores.lease import is_held
+from fourfold.support.lifecycle import Resource
+from fourfold.telemetry import Telemetry
+
+MAX_ID_CHARS = 256
+POLL_SECONDS = 0.2
+Interruption = Literal["cancelled", "caller_left", "suspended"]
+
+
+def checked_id(name: str, value: object) -> str:
+    if not (isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARS and value.isprintable()):
+        raise ConfigurationError(
+            f"{name} must be a string of 1 to {MAX_ID_CHARS} printable characters"
+        )
+    return value
+
+
+def _pauses() -> Iterator[float]:
+    yield from (0.01, 0.02, 0.05, 0.1)
+    while True:
+        yield POLL_SECONDS
+
+
+class Attended(Protocol):
+    """A run that this process works on, or waits for."""
+
+    task: asyncio.Task[Result[Any]]
+    is_owned: bool
+
+    def interrupt(self, why: Interruption) -> None: ...
+
+
+@dataclass(eq=False)
+class RunRegistry(Resource):
+    parts: AgentParts
+    store: Store
+    guard: Guard | None
+    telemetry: Telemetry
+    entries: int = 0
+    """How many `async with agent` blocks are open."""
+    attended: set[Attended] = field(default_factory=set)
+    holding: dict[RunKey, ActiveRun] = field(default_factory=dict)
+    """The runs that this agent object is working on."""
+    _opened: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+    async def open(self) -> None:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.store)
+            await stack.enter_async_context(self.parts)
+            self._opened = stack.pop_all()
+
+    async def close(self) -> None:
+        await self._opened.aclose()
+
+    def key(self, run_id: str, owner: str | None) -> RunKey:
+        scope = "" if owner is None else checked_id("owner", owner)
+        return RunKey(self.parts.name, scope, checked_id("run_id", run_id))
+
+    async def record(self, key: RunKey) -> RunRecord:
+        if record := await self.store.get(key):
+            return record
+        raise UnknownRunError(f"agent {key.agent!r} has no run {key.run_id!r} for this owner")
+
+    async def look(self, key: RunKey, after: int = 0) -> tuple[RunRecord, bool, EventLog]:
+        """A run's record, whether it is held, and its events. If nobody holds it, these are all
+        the events that it had in the record's state."""
+        record = await self.record(key)
+        while True:
+            held = is_held(record)  # First, because a holder writes the end and then lets go.
+            events = EventLog(await self.store.read(key, after))
+            if held or (now := await self.record(key)).epoch == record.epoch:
+                return record, held, events
+            record = now
+
+    def result(self, events: Sequence[Event], end: RunEnded) -> Result[Any]:
+        result = Result.of(events, end)
+        if end.status == "completed" and self.parts.output:
+            try:
+                return replace(result, output=self.parts.output.parse(end.output))
+            except ValueError as error:
+                raise ConflictError(
+                    f"the stored answer does not fit this agent's output_type: {error}"
+                ) from None
+        return result
+
+    async def follow(self, key: RunKey, after: int) -> AsyncGenerator[Event]:
+        """The numbered events above `after`, until nobody is working on the run. Where this
+        agent is, the live ones come too."""
+        pauses = _pauses()
+        while True:
+            if run := self.holding.get(key):
+                journal = run.journal
+                feed = Feed([*journal.events[after : journal.stored], *run.voice.unsettled])
+                journal.audience.feeds.append(feed)
+                try:
+                    while event := await feed.get():
+                        if not 0 < event.seq <= after:
+                            after = event.seq or after
+                            yield event
+                finally:
+                    journal.audience.feeds.remove(feed)
+                continue
+            _, held, events = await self.look(key, after)
+            for index in range(len(events)):
+                after, pauses = after + 1, _pauses()
+                yield events.peek(index)
+                if after % 500 == 0:
+                    await asyncio.sleep(0)
+            if not held:
+                return
+            await asyncio.sleep(next(pauses))
+
+    async def released(self, held: RunRecord) -> None:
+        """Wait until the record's holder has let the run go."""
+        key, pauses = held.key, _pauses()
+        while (now := await self.store.get(key)) and now.epoch == held.epoch and is_held(now):
+            if (run := self.holding.get(key)) and run.task:
+                await asyncio.wait([run.task])
+            else:
+                await asyncio.sleep(next(pauses))
+
+    async def decide(self, key: RunKey, approval_id: str, kind: str, decision: Decision) -> None:
+        record = await self.record(key)
+        asked = [e for e in await read_events(self.store, key) if isinstance(e, Approval)]
+        approval = next((event for event in asked if event.id == approval_id), None)
+        if approval is None:
+            raise UnknownRunError(f"run {key.run_id!r} has asked for no approval {approval_id!r}")
+        if approval.kind != kind:
+            right = "approve or deny" if approval.kind == "approval" else "settle"
+            raise ConflictError(f"{approval_id!r} is an {approval.kind}; answer it with {right}")
+        standing = await self.store.decision(key, approval_id)
+        if standing is None and record.state not in (*UNFINISHED, "error"):
+            raise ConflictError(f"run {key.run_id!r} is {record.state}, and waits for nothing")
+        standing = standing or await self.store.decide(key, approval_id, decision)
+        if standing.yes != decision.yes:
+            raise ConflictError(f"{approval_id!r} has already been decided the other way")

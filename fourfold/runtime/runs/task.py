@@ -1,0 +1,284 @@
+"""The task that owns a run: claim it, work on it, let it go. Run, stream and resume all use it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+from fourfold.errors import ConflictError, FourfoldError, ReplayError, StoreError
+from fourfold.messages import RunEnded, RunEntered, RunStarted
+from fourfold.messages.run import FORMAT
+from fourfold.models.base import Usage
+from fourfold.runtime.boundary.journal import EventLog, Journal
+from fourfold.runtime.boundary.position import ActiveRun
+from fourfold.runtime.boundary.stops import Abandoned
+from fourfold.runtime.bus.listeners import Audience, Feed
+from fourfold.runtime.context import Context
+from fourfold.runtime.runs import claims
+from fourfold.runtime.runs.ending import THREAD_GRACE_SECONDS, Ending, until_it_ends
+from fourfold.runtime.runs.registry import POLL_SECONDS, Interruption, RunRegistry
+from fourfold.runtime.runs.solve import begin, earlier_turns
+from fourfold.state.result import Result
+from fourfold.stores import lease
+from fourfold.stores.base import Release, RunKey, RunRecord
+from fourfold.telemetry.metrics import Metrics
+from fourfold.telemetry.spans import Tracing, traceparent
+
+_WHY = {
+    "cancelled": "The run was cancelled.",
+    "caller_left": "The caller left before the run ended.",
+    "abandoned": "The run was closed without being resumed.",
+}
+
+
+class RunTask:
+    def __init__(
+        self,
+        registry: RunRegistry,
+        key: RunKey,
+        purpose: claims.Purpose,
+        start: RunStarted | None = None,
+        *,
+        deps: Any = None,
+        feed: Feed | None = None,
+        retried: Callable[[Exception], bool] | None = None,
+    ) -> None:
+        """With a `start` it begins the run, or joins it. Without one it resumes it.
+
+        An error for which `retried` is true is raised without ending the run.
+        """
+        self.key = key
+        self.was_held = False
+        self.is_owned = registry.entries > 0
+        """It began inside `async with agent`, and must end with it."""
+        self.admitted = asyncio.Event()
+        """Set once this process or another is working on the run, or it needs no work."""
+        self._registry = registry
+        self._start = start
+        self._deps = deps
+        self._feed = feed
+        self._purpose = purpose
+        self._closing = purpose in ("cancel", "abandon")
+        """It replays the run only to end it."""
+        self._retried = retried
+        self._run: ActiveRun | None = None
+        self._interruption: Interruption | None = None
+        self._interruptible = self._has_begun = False
+        self._fed = 0
+        self.task: asyncio.Task[Result[Any]] = asyncio.create_task(self._drive())
+        self.task.add_done_callback(self._done)
+        registry.attended.add(self)
+
+    def interrupt(self, why: Interruption = "cancelled") -> None:
+        if self._interruption is None:
+            self._interruption = why
+            self._cancel_task()
+
+    def pause(self) -> None:
+        """Stop at the next request, with nothing in flight, and leave the run resumable."""
+        if self._run and self._has_begun:
+            self._run.pausing = True
+        else:
+            self.interrupt("suspended")
+
+    def _cancel_task(self) -> None:
+        if asyncio.current_task() is self.task:  # It might land after the point of no return.
+            asyncio.get_running_loop().call_soon(self._cancel_task)
+        elif self._interruptible:
+            self.task.cancel()
+
+    def _allow_interruption(self) -> None:
+        self._interruptible = True
+        if self._interruption:
+            raise asyncio.CancelledError
+
+    def _done(self, task: asyncio.Task[Result[Any]]) -> None:
+        self._registry.attended.discard(self)
+        self.admitted.set()
+        self._deps = self._run = None
+        if self._feed:
+            self._feed.close()
+        if not task.cancelled():
+            task.exception()  # It is logged and journaled, and a detached run has no caller.
+
+    async def _drive(self) -> Result[Any]:
+        registry, holder = self._registry, lease.new_holder()
+        try:
+            self._allow_interruption()
+            async with registry.store if self._closing else registry:
+                try:
+                    acquired = await self._acquire(holder)
+                    if isinstance(acquired, Result):
+                        return acquired
+                    return await self._work(*acquired)
+                finally:
+                    self._interruptible = False
+                    lease.let_go(holder)  # Before the agent closes, which can take a while.
+                    self._detach()
+        except asyncio.CancelledError:
+            if self._interruption == "suspended":
+                raise self._closed() from None
+            why = self._interruption or "caller_left"
+            return Result("", "cancelled", why, _WHY[why], self.key.run_id, Usage(), [])
+        finally:
+            lease.let_go(holder)
+
+    def _closed(self) -> FourfoldError:
+        return FourfoldError(
+            f"the agent was closed during run {self.key.run_id!r}, which can be resumed"
+        )
+
+    def _detach(self) -> None:
+        if run := self._run:
+            run.journal.stop()
+            if self._registry.holding.get(self.key) is run:
+                del self._registry.holding[self.key]
+            for feed in run.journal.audience.feeds:
+                feed.close()
+
+    async def _acquire(self, holder: str) -> Result[Any] | tuple[ActiveRun, RunStarted]:
+        """Hold the run, or else give the result that it has, or that its holder reaches."""
+        registry, store, key = self._registry, self._registry.store, self.key
+        if self._start:
+            self._interruptible = False  # Or the store might have a run that nobody ends.
+            if start := await claims.create(store, key, self._start, holder):
+                self._fed = 1
+                run = self._hold(1, EventLog([start]))
+                run.journal.audience.tell(start)
+                return run, start
+        while True:
+            self._allow_interruption()
+            record, held, events = await registry.look(key)
+            stored = claims.same_start(key, events, self._start)
+            if held:
+                self.admitted.set()
+                await self._join(record)
+                continue
+            if self._purpose == "cancel" and claims.was_cut_off(events):
+                on_purpose = events[-1].but(reason="cancelled", detail=_WHY["cancelled"])
+                await claims.end_again(store, record, events, on_purpose)
+                continue
+            if not await claims.goes_on(store, record, events, self._purpose):
+                if isinstance(end := events[-1], RunEnded):
+                    self._catch_up(events)
+                    return registry.result(events, end)
+                raise StoreError(f"the journal of run {key.run_id!r} has lost its end")
+            if not self._closing:
+                claims.check_fit(key, events, registry.parts.strategy_name, self._deps)
+            self._interruptible = False
+            if await claims.claim(store, record, holder):
+                events.extend(await store.read(key, len(events)))
+                return self._hold(record.epoch + 1, events), stored
+
+    async def _join(self, record: RunRecord) -> None:
+        if self._purpose == "cancel":  # Of each holder, since a release clears the request.
+            await self._registry.store.request_cancel(self.key)
+            if holder := self._registry.holding.get(self.key):
+                holder.interrupt()
+        if self._feed is None:
+            await self._registry.released(record)
+            return
+        async for event in self._registry.follow(self.key, self._fed):
+            self._feed.put(event)
+            self._fed = event.seq or self._fed
+
+    def _catch_up(self, events: EventLog) -> None:
+        for event in events[self._fed :] if self._feed else ():
+            self._feed.put(event)  # type: ignore[union-attr]
+
+    def _hold(self, epoch: int, events: EventLog) -> ActiveRun:
+        registry = self._registry
+        audience = Audience(registry.parts.bus, Metrics.start(registry.telemetry))
+        if self._feed:
+            self._catch_up(events)
+            audience.feeds.append(self._feed)
+        cancel = (lambda: None) if self._closing else self.interrupt
+        run = self._run = ActiveRun(
+            Journal(registry.store, self.key, epoch, events, audience, cancel),
+            registry.guard,
+            Tracing.start(registry.telemetry, self.key.run_id),
+            registry.parts.find_tool,
+            "abandon" if self._closing else "live",
+        )
+        run.interrupt = self.interrupt
+        registry.holding[self.key], self.was_held = run, True
+        self.admitted.set()
+        return run
+
+    async def _queue(self, conversation: str) -> None:
+        """Wait for the conversation's earlier runs to end, and close those that nobody holds."""
+        registry = self._registry
+        while ahead := await claims.turn_ahead(registry.store, self.key, conversation):
+            if lease.is_held(ahead):
+                await registry.released(ahead)
+            elif (start := await claims.beginning(registry.store, ahead.key)) and start.scheduled:
+                await asyncio.sleep(POLL_SECONDS)  # A worker will come for it.
+            else:
+                await asyncio.wait([closing := RunTask(registry, ahead.key, "abandon").task])
+                if isinstance(closing.exception(), StoreError):
+                    closing.result()
+
+    async def _work(self, run: ActiveRun, start: RunStarted) -> Result[Any]:
+        registry, parts = self._registry, self._registry.parts
+        journal, tracing, closing = run.journal, run.tracing, self._closing
+        began = time.perf_counter()
+        run.recorded = await journal.load()
+        ctx: Context = Context(run, self._deps, start.conversation)
+        ctx.parameters = start.parameters
+        span = tracing and tracing.agent(
+            parts.name,
+            parts.strategy_name,
+            start.task,
+            start.conversation,
+            run.state.trace,
+            start.trace,
+        )
+        with tracing.current(span) if tracing and span else nullcontext():
+            run.log(logging.INFO, "run.started", agent=parts.name, resumed=bool(run.recorded))
+            ending = Ending(ctx, is_new=len(journal.events) == 1 and not start.scheduled)
+            try:
+                try:
+                    await ctx.record(
+                        RunEntered(trace=traceparent() if tracing else "", format=FORMAT)
+                    )
+                    self._allow_interruption()
+                    if start.conversation and not closing:
+                        await self._queue(start.conversation)
+                    turns = await earlier_turns(registry.store, self.key, start.conversation)
+                    ending.opening = await begin(ctx, parts, start, turns)
+                    self._has_begun = True
+                    await until_it_ends(ctx, parts, ending)
+                finally:
+                    self._interruptible = False
+            except asyncio.CancelledError:
+                await run.threads_ended(THREAD_GRACE_SECONDS)
+                if self._interruption == "suspended":
+                    await journal.release(Release("running"))
+                    raise
+                why = self._interruption or "caller_left"
+                ending.set("cancelled", why, _WHY[why], run.voice.said)
+            except Exception as error:
+                is_paused = run.pausing and isinstance(error, Abandoned)
+                if is_paused or (self._retried and self._retried(error)):
+                    await journal.release(Release("running"))
+                    if is_paused:
+                        raise self._closed() from None
+                    raise
+                if closing and isinstance(error, Abandoned | ReplayError | ConflictError):
+                    ending.set("cancelled", "abandoned", _WHY["abandoned"])
+                else:
+                    ending.fail(error)
+            end = await ending.record()
+            run.log(logging.INFO, "run.ended", status=end.status, reason=end.reason)
+            if run.metrics:
+                run.metrics.ended(parts.strategy_name, end, time.perf_counter() - began)
+            if tracing and span:
+                tracing.ended(span, end, ending.error)
+            if ending.error:
+                ending.error.result = Result.of(journal.events, end)
+                raise ending.error
+        return registry.result(journal.events, end)

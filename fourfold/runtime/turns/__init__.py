@@ -1,0 +1,1 @@
+"""The history: turns, and what keeps them within a context window."""

@@ -1,0 +1,39 @@
+"""What a run has asked of people, and what they said."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fourfold.messages import Approval, Decided
+from fourfold.messages.base import is_within
+
+
+@dataclass
+class Approvals:
+    asked: dict[str, Approval] = field(default_factory=dict)
+    """By id."""
+    decided: dict[str, Decided] = field(default_factory=dict)
+    pending: list[Approval] = field(default_factory=list)
+    """Asked since the run was last entered."""
+    unreached: dict[str, Approval] = field(default_factory=dict)
+    """By path: the latest question where the run has since neither acted nor got a reply."""
+    _by_tool: dict[str, list[Approval]] = field(default_factory=dict)
+
+    def ask(self, approval: Approval) -> None:
+        if approval.id not in self.asked and approval.kind != "unknown_outcome":
+            self._by_tool.setdefault(approval.tool, []).append(approval)
+        self.asked[approval.id] = self.unreached[approval.meta.path] = approval
+        if all(other.id != approval.id for other in self.pending):
+            self.pending.append(approval)
+
+    def reach(self, path: str) -> None:
+        for inner in [inner for inner in self.unreached if is_within(inner, path)]:
+            del self.unreached[inner]
+
+    def for_tool(self, name: str) -> Sequence[Approval]:
+        """The requests for consent, in order."""
+        return self._by_tool.get(name, ())
+
+    def is_granted(self, approval: Approval) -> bool:
+        return approval.id in self.decided and self.decided[approval.id].yes

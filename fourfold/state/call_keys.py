@@ -1,0 +1,79 @@
+"""Giving one key to calls that mean the same, whoever asks and however they spell it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+
+from fourfold.history import ToolCall
+from fourfold.messages import Approval
+from fourfold.state.writes import Action, Writes
+from fourfold.support.values import canonical, digest
+from fourfold.tools import Tool
+
+FindTool = Callable[[str, str], Tool | None]
+"""From an agent's name in the journal and a tool's name to that tool as it is today."""
+NO_SUCH_TOOL = "?"
+
+
+def spelled_key(agent: str, tool: Tool, call: ToolCall) -> str:
+    """Stored keys, approval ids and idempotency keys are made of this, so it may never change."""
+    return digest(agent, call.name, canonical(tool.spelling(call.arguments)))
+
+
+class CallKeys:
+    """A call takes the key of the first that meant the same. Earlier writes are read with today's
+    tools, so a deploy that changes a schema does not make them look new."""
+
+    def __init__(self, writes: Writes, find: FindTool) -> None:
+        self._writes = writes
+        self._find = find
+        self._asked: dict[tuple[str, str], str] = {}
+        self._made: dict[Tool, dict[str, dict[str, Action]]] = {}
+        self._read_up_to: dict[Tool, int] = {}
+        self._approved: dict[tuple[Tool, str], str] = {}
+
+    def key(self, agent: str, tool: Tool, call: ToolCall, meanings: tuple[str, ...]) -> str:
+        """`meanings` are the call's: as it will run, and as it was asked for."""
+        made = self._earlier(tool) if self._writes.actions else {}
+        same = [action for meaning in meanings for action in made.get(meaning, {}).values()]
+        for action in same:
+            if self._writes.doubt(action.start.key):
+                return action.start.key
+        for action in same:
+            if self._is_same_tool(action, agent, tool):
+                return action.start.key
+        known = (self._asked.get((agent, meaning)) for meaning in meanings)
+        key = next(filter(None, known), None) or spelled_key(agent, tool, call)
+        # Of an earlier turn's write, format 1 has only the key.
+        if agent and self._writes.doubt(callers := spelled_key("", tool, call)):
+            return callers
+        self._asked.update({(agent, meaning): key for meaning in meanings})
+        return key
+
+    def meaning(self, tool: Tool, approval: Approval) -> str:
+        """Of the call that a person was asked about, as today's tool reads it."""
+        if (tool, approval.id) not in self._approved:
+            self._approved[tool, approval.id] = tool.meaning(approval.arguments)
+        return self._approved[tool, approval.id]
+
+    def _earlier(self, tool: Tool) -> dict[str, dict[str, Action]]:
+        """By meaning and key: the actions of this tool's name."""
+        made, actions = self._made.setdefault(tool, {}), self._writes.actions
+        for action in actions[self._read_up_to.get(tool, 0) :]:
+            start = action.start
+            if start.call.name == tool.name:
+                calls = filter(None, (start.call, start.asked))
+                for meaning in {start.meaning, *[tool.meaning(call.arguments) for call in calls]}:
+                    made.setdefault(meaning, {}).setdefault(start.key, action)
+        self._read_up_to[tool] = len(actions)
+        return made
+
+    def _is_same_tool(self, action: Action, agent: str, tool: Tool) -> bool:
+        """Two agents may have different tools of one name."""
+        maker = action.start.meta.agent
+        theirs = None if maker == agent else self._find(maker, tool.name)
+        if theirs is None or theirs.fn == tool.fn:
+            return True
+        functions = [fn for fn in (theirs.fn, tool.fn) if inspect.isfunction(fn)]
+        return len(functions) == 2 and functions[0].__code__ is functions[1].__code__

@@ -1,0 +1,140 @@
+"""The one account of a run. Live, resumed or finished, it is the fold of the journal's entries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fourfold.messages import (
+    ActionEnded,
+    ActionStarted,
+    Approval,
+    Briefing,
+    Decided,
+    Event,
+    Inherited,
+    Meta,
+    Noted,
+    Observation,
+    RunEnded,
+    RunEntered,
+)
+from fourfold.messages.base import ancestors
+from fourfold.models.base import Usage
+from fourfold.state.approvals import Approvals
+from fourfold.state.budget import Spending
+from fourfold.state.guard import Tally
+from fourfold.state.writes import Writes
+
+
+@dataclass
+class RunState:
+    """Only `apply` changes it, and that uses no I/O, clock or setting."""
+
+    writes: Writes = field(default_factory=Writes)
+    approvals: Approvals = field(default_factory=Approvals)
+    tally: Tally = field(default_factory=Tally)
+    spending: dict[str, Spending] = field(default_factory=lambda: {"": Spending()})
+    """The run's under "", and each sub-agent's under its path."""
+    unanswered: dict[str, ActionStarted] = field(default_factory=dict)
+    """By path: the calls that reached their tool, and of which the model has not been told."""
+    turn: int = 0
+    """Rises with each reply that is no observation: the asker has had time to think."""
+    seconds: float = 0
+    """Working time, without the gaps in which no process had the run."""
+    trace: str = ""
+    _format: int = 1
+    _clock: float = 0
+
+    @staticmethod
+    def of(entries: Iterable[Event]) -> RunState:
+        state = RunState()
+        for entry in entries:
+            state.apply(entry)
+        return state
+
+    @property
+    def usage(self) -> Usage:
+        return self.spending[""].usage
+
+    def apply(self, entry: Event) -> None:
+        meta = entry.meta
+        if self._clock and meta.at and not isinstance(entry, RunEntered):
+            self.seconds += max(0, meta.at - self._clock)
+            self._clock = meta.at
+        if meta.usage:
+            for spending in self._payers(meta):
+                spending.usage += meta.usage
+        if meta.digest:
+            self.turn += bool(meta.actor) and not isinstance(entry, Observation | Noted)
+            self.unanswered.pop(meta.path, None)
+            if self.approvals.unreached:
+                self.approvals.reach(meta.path)
+        if step := _STEPS.get(type(entry)):
+            step(self, entry)
+
+    def _payers(self, meta: Meta) -> Iterator[Spending]:
+        yield self.spending[""]
+        for path in ancestors(meta.path) if meta.agent else ():
+            if path in self.spending:
+                yield self.spending[path]
+
+    def _entered(self, entry: RunEntered) -> None:
+        self._format, self._clock = entry.format, entry.meta.at
+        self.trace = entry.trace or self.trace
+        self.approvals.pending = []
+        self.writes.interrupt()
+
+    def _briefed(self, entry: Briefing) -> None:
+        self.spending.setdefault(next(ancestors(entry.meta.path), ""), Spending(self.seconds))
+
+    def _started(self, entry: ActionStarted) -> None:
+        self.unanswered[entry.meta.path] = entry
+        self.approvals.unreached.pop(entry.meta.path, None)
+        if entry.effect == "read":
+            return
+        if self._format == 1:  # It does not record that a person said "it did not happen".
+            self.writes.end(ActionEnded(key=entry.key, outcome="failed"), self.turn)
+        self.writes.start(entry)
+
+    def _acted(self, entry: ActionEnded) -> None:
+        self.writes.end(entry, self.turn)
+
+    def _observed(self, entry: Observation) -> None:
+        if not entry.meta.digest:  # Published by a user's code, and no reply to a call.
+            return
+        for spending in self._payers(entry.meta):
+            spending.tool_calls += 1
+        if self._format == 1:
+            self.writes.end_by_observation(entry, self.turn)
+        if self.writes.actions:
+            self.writes.observe(entry, self.turn)
+        if entry.key:
+            self.tally.record(entry, self.turn)
+
+    def _inherited(self, entry: Inherited) -> None:
+        self.writes.inherit(entry.actions)
+
+    def _asked(self, entry: Approval) -> None:
+        self.approvals.ask(entry)
+
+    def _decided(self, entry: Decided) -> None:
+        self.approvals.decided[entry.id] = entry
+
+    def _ended(self, entry: RunEnded) -> None:
+        self.spending[""].usage = entry.usage  # In format 1 it alone has what was cut short.
+        self.writes.interrupt()
+
+
+_STEPS: dict[type, Callable[[RunState, Any], None]] = {
+    RunEntered: RunState._entered,
+    Briefing: RunState._briefed,
+    ActionStarted: RunState._started,
+    ActionEnded: RunState._acted,
+    Observation: RunState._observed,
+    Inherited: RunState._inherited,
+    Approval: RunState._asked,
+    Decided: RunState._decided,
+    RunEnded: RunState._ended,
+}

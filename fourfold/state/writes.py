@@ -1,0 +1,175 @@
+"""What a run has changed, or may have changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fourfold.messages import ActionEnded, ActionStarted, Observation, Outcome, Verification
+from fourfold.messages.base import is_within
+from fourfold.support.values import Json, digest
+
+
+@dataclass(frozen=True)
+class Write:
+    """A call of a tool that declares a change."""
+
+    tool: str
+    arguments: Json
+    outcome: Literal["ok", "failed", "unknown"]
+    verification: Verification
+
+
+@dataclass(slots=True)
+class Action:
+    """One start of a call that may change something."""
+
+    start: ActionStarted
+    outcome: Outcome | Literal["running"] = "running"
+    verification: Verification | None = None
+    told: Observation | None = None
+    """What the model was told of it."""
+    is_inherited: bool = False
+    """An earlier turn of the conversation made it."""
+    held: tuple[str, int] | None = None
+    """The attempt and turn in which a request to repeat it was last held."""
+
+    @property
+    def may_have_happened(self) -> bool:
+        return self.outcome not in ("failed", "not_run")
+
+
+@dataclass
+class Writes:
+    actions: list[Action] = field(default_factory=list)
+    """In order. It only grows."""
+    _by_key: dict[str, list[Action]] = field(default_factory=dict)
+    _by_path: dict[str, list[Action]] = field(default_factory=dict)
+    _running: dict[str, Action] = field(default_factory=dict)
+    _successes: dict[str, int] = field(default_factory=dict)
+    _latest: dict[tuple[str, bool], str] = field(default_factory=dict)
+    """The latest write of each attempt: of any tool, and of one that declares its effect."""
+
+    def start(self, start: ActionStarted) -> None:
+        self._add(action := Action(start))
+        self._by_path.setdefault(start.meta.path, []).append(action)
+        self._running[start.key] = action
+
+    def inherit(self, starts: Sequence[ActionStarted]) -> None:
+        for start in starts:
+            self._add(Action(start, "unknown", is_inherited=True))
+
+    def _add(self, action: Action) -> None:
+        self.actions.append(action)
+        self._by_key.setdefault(action.start.key, []).append(action)
+
+    def end(self, end: ActionEnded, turn: int) -> None:
+        key, attempt = end.key, end.meta.attempt
+        if (action := self._running.pop(key, None) or self.doubt(key)) is None:
+            return
+        action.outcome, action.verification = end.outcome, end.verification
+        if end.outcome != "ok":
+            return
+        self._successes[key] = self._successes.get(key, 0) + (end.verification != "failed")
+        if action.is_inherited:  # The model hears of it now, as it would of a held write.
+            action.held = (attempt, turn)
+        elif action.start.effect == "write":
+            self._latest[attempt, False] = self._latest[attempt, action.start.declared] = key
+
+    def end_by_observation(self, seen: Observation, turn: int) -> None:
+        """In format 1 an observation is the only word of how a call ended."""
+        started = self.at(seen.meta.path)
+        key = started[-1].start.key if started else seen.key
+        outcome: Outcome = "ok" if seen.status == "ok" else "unknown"
+        if seen.status == "failed":
+            outcome = "not_run" if seen.error_type == "invalid_arguments" else "failed"
+        if not started and outcome == "ok" and seen.effect == "write":  # An earlier turn's.
+            self.inherit([ActionStarted(call=seen.call, key=key, effect="write")])
+        elif not started:
+            return
+        ended = ActionEnded(key=key, outcome=outcome, verification=seen.verification)
+        self.end(ended.but(meta=seen.meta), turn)
+
+    def observe(self, seen: Observation, turn: int) -> None:
+        for action in self.at(seen.meta.path):
+            action.told = seen
+        if seen.status == "held" and (applied := self.applied(seen.key)):
+            applied.held = (seen.meta.attempt, turn)
+
+    def interrupt(self) -> None:
+        """The run ended or was entered again, so nothing that it had started will report."""
+        while self._running:
+            self._running.popitem()[1].outcome = "unknown"
+
+    def at(self, path: str) -> Sequence[Action]:
+        return self._by_path.get(path, ())
+
+    def of(self, key: str) -> Sequence[Action]:
+        return self._by_key.get(key, ())
+
+    def within(self, path: str) -> Iterator[Action]:
+        """This run's own actions at or below a path that may have changed something."""
+        for action in self._counted():
+            if action.may_have_happened and is_within(action.start.meta.path, path):
+                yield action
+
+    def _counted(self) -> Iterator[Action]:
+        """A call that was started again in its place, without having succeeded, counts once."""
+        for action in self.actions:
+            if action.is_inherited or action.outcome == "not_run":
+                continue
+            here = self.at(action.start.meta.path)
+            place = next(index for index, other in enumerate(here) if other is action)
+            later = [a for a in here[place + 1 :] if a.start.key == action.start.key]
+            if action.may_have_happened:
+                later = [a for a in later if a.may_have_happened]
+            if action.outcome == "ok" or not later:
+                yield action
+
+    def declared(self) -> list[Write]:
+        return [
+            Write(
+                action.start.call.name,
+                action.start.call.arguments,
+                action.outcome if action.outcome in ("ok", "failed") else "unknown",
+                action.verification or "unverified",
+            )
+            for action in self._counted()
+            if action.start.declared
+        ]
+
+    def _last_to_count(self, key: str) -> Action | None:
+        return next((a for a in reversed(self.of(key)) if a.may_have_happened), None)
+
+    def doubt(self, key: str) -> Action | None:
+        """The start of this call whose outcome is not known, unless a later one succeeded."""
+        action = self._last_to_count(key)
+        return action if action and action.outcome != "ok" else None
+
+    def doubts(self) -> list[Action]:
+        return [action for key in self._by_key if (action := self.doubt(key))]
+
+    def applied(self, key: str) -> Action | None:
+        action = self._last_to_count(key)
+        return action if action and action.outcome == "ok" else None
+
+    def to_hold(self, key: str, path: str, attempt: str, turn: int) -> Action | None:
+        """The applied write that this call would repeat, unless the asker knows of it."""
+        earlier = self.applied(key)
+        if earlier is None or earlier.start.effect != "write" or earlier in self.at(path):
+            return None
+        if earlier.held and earlier.held[0] == attempt and earlier.held[1] < turn:
+            return None
+        if earlier.verification == "failed" or not (earlier.told and earlier.told.status == "ok"):
+            return earlier
+        # Only the asker's own writes count: charge, then email, must not free the charge. Nor may
+        # an undeclared function, which is often a mere lookup, free a declared write.
+        overtaken = self._latest.get((attempt, earlier.start.declared), key) != key
+        return None if overtaken or earlier.start.meta.attempt == attempt else earlier
+
+    def idempotency_key(self, salt: str, key: str) -> str:
+        """The same until the call succeeds, also from one turn to the next."""
+        successes, actions = self._successes.get(key, 0), self.of(key)
+        inherited = actions[0].start.idempotency_key if actions and not successes else ""
+        return inherited or digest(salt, key, str(successes))

@@ -1,0 +1,136 @@
+"""Whether an exception proves that a call changed nothing.
+
+No list of other libraries' exceptions can be complete. So this lists the proofs, and whatever it
+does not recognise leaves the outcome in doubt.
+"""
+
+from __future__ import annotations
+
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterator, Mapping
+from functools import cache
+from sys import modules, stdlib_module_names
+
+from fourfold.tools.tool import OutcomeUnknownError, ToolError
+
+_NEVER_SENT = {
+    *("ConnectionRefusedError", "gaierror", "SSLCertVerificationError"),
+    *("ConnectError", "ConnectTimeout", "PoolTimeout", "UnsupportedProtocol"),  # httpx, requests
+    *("ConnectTimeoutError", "NewConnectionError", "EndpointConnectionError"),  # urllib3, botocore
+    *("ClientConnectorError", "ConnectionTimeoutError"),  # aiohttp
+    *("InvalidURL", "InvalidSchema", "MissingSchema"),
+}
+_TURNED_DOWN = {
+    *("FileNotFoundError", "FileExistsError", "PermissionError"),
+    *("IsADirectoryError", "NotADirectoryError"),
+    *("IntegrityError", "DataError", "ProgrammingError"),  # Any DB-API driver
+    *("SMTPRecipientsRefused", "SMTPSenderRefused", "SMTPAuthenticationError"),
+}
+_PROOFS = _NEVER_SENT | _TURNED_DOWN
+# The connection, the server itself, or the fate of a commit.
+_SQL_IN_DOUBT = ("08", "57", "58", "XX", "40003")
+_SQLITE_IO_ERROR = 10
+_ABOUT_IO = re.compile(
+    "Timeout|TimedOut|Connect|Disconnect|Network|Transport|Gateway|Cancel|Unknown"
+)
+_LONGEST_CHAIN = 32
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """A task group's own message says nothing of what went wrong."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in leaves(inner)]
+    return [error]
+
+
+def proves_failure(error: BaseException, fn: object) -> bool:
+    """`fn` is the tool's function, whose package is its own code wherever it is installed."""
+    module = getattr(getattr(fn, "func", fn), "__module__", None) or ""
+    home = module.partition(".")[0]
+    try:
+        return _proves(error, "" if home in stdlib_module_names else home)
+    except Exception:  # Any attribute of a foreign exception may be a property that raises.
+        return False
+
+
+def _proves(error: BaseException, home: str) -> bool:
+    if isinstance(error, ToolError):  # The tool has said which it is.
+        return not isinstance(error, OutcomeUnknownError)
+    if isinstance(error, BaseExceptionGroup):
+        return all(_proves(inner, home) for inner in error.exceptions)
+    return all(
+        any(_is_proof(link, home) for link in links) or all(_is_own(link, home) for link in links)
+        for links in _incidents(error, home)
+    )
+
+
+def _incidents(error: BaseException | None, home: str) -> Iterator[list[BaseException]]:
+    """An error with those behind it. A library wraps one mishap in several, but one that the
+    tool's own code caught was a mishap of its own: an earlier try, say."""
+    links: list[BaseException] = []
+    for _ in range(_LONGEST_CHAIN):  # Causes can form a ring.
+        if error is None or (links and isinstance(links[-1], ToolError)):
+            break
+        caught = error.__traceback__
+        if links and caught and _is_own_module(caught.tb_frame.f_globals.get("__name__", ""), home):
+            yield links
+            links = []
+        links.append(error)
+        error = error.__cause__ or error.__context__
+    yield links
+
+
+def _is_proof(error: BaseException, home: str) -> bool:
+    if isinstance(error, ToolError | BaseExceptionGroup):
+        return _proves(error, home)
+    if any(kind.__name__ in _PROOFS for kind in type(error).__mro__):
+        return True
+    if isinstance(state := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None), str):
+        return not state.startswith(_SQL_IN_DOUBT)
+    if code := getattr(error, "sqlite_errorcode", None):
+        return bool(code & 0xFF != _SQLITE_IO_ERROR)
+    # After a 5xx the server, or one behind it, may have done the work.
+    return isinstance(status := _http_status(error), int) and 400 <= status < 499
+
+
+def _http_status(error: BaseException) -> object:
+    response = getattr(error, "response", None)
+    if isinstance(response, Mapping):  # botocore
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    names = ["status_code", "http_status"]
+    if getattr(error, "headers", None) is not None:  # aiohttp calls a garbled answer a 400 too.
+        names.append("status")
+    found = (getattr(source, name, None) for source in (response, error) for name in names)
+    return next(filter(None, found), None)
+
+
+def _is_own(error: BaseException, home: str) -> bool:
+    """The tool's own code raised it, and it does not speak of I/O."""
+    kinds = type(error).__mro__
+    if isinstance(error, ToolError | BaseExceptionGroup):
+        return _proves(error, home)
+    if isinstance(error, OSError | EOFError) or any(_ABOUT_IO.search(k.__name__) for k in kinds):
+        return False
+    if _http_status(error):
+        return False
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    places = [kind.__module__ for kind in kinds if kind.__module__ != "builtins"]
+    places += [frame.f_globals.get("__name__", "") for frame in frames[-1:]]
+    return all(_is_own_module(place, home) for place in places)
+
+
+def _is_own_module(name: str, home: str) -> bool:
+    package = name.partition(".")[0]
+    return package in (home, "fourfold") or not _is_library(package)
+
+
+@cache
+def _is_library(package: str) -> bool:
+    if package == "__main__":
+        return False
+    module = modules.get(package)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+    installed = (sysconfig.get_path("purelib"), "site-packages", "dist-packages")
+    return package in stdlib_module_names or any(folder in file for folder in installed)
