@@ -144,7 +144,7 @@ async def test_a_limit_and_a_wait_have_their_exit_codes(cli):
         (["--agent", "os:sep"], "not an Agent"),
         (["--embedder", "local"], "--embedder needs --index"),
         (["--attach", "absent.png"], "cannot attach absent.png"),
-        ([*CHAT, "--max-steps", "0"], "must be above 0"),
+        ([*CHAT, "--max-steps", "0"], "number above 0"),
         ([*CHAT, "--strategy", "guess"], "no strategy is named 'guess'"),
     ],
 )

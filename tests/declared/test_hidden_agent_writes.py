@@ -16,7 +16,7 @@ async def test_a_hidden_agent_that_failed_after_a_write_is_not_asked_again():
     )
 
     async def find(_):
-        return hidden.agent, True
+        return hidden, True
 
     outer = ScriptedModel(call("billing", input="Bill"), call("billing", input="Bill it"), "done")
     tools = [{"type": "AgentTool", "name": "billing", "parameters": {"agent_id": "hidden"}}]
