@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
@@ -12,16 +13,17 @@ from typing import Any, Generic, Self, TypedDict, Unpack
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeForm
 
-from fourfold.errors import ConfigurationError
+from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.history import ChatMessage, Media
 from fourfold.messages import Event, RunEnded, RunStarted
 from fourfold.models import Model, resolve_model
 from fourfold.runtime.agent_parts import DEFAULT_RULES, DRAIN_SECONDS, AgentParts, Strategy
 from fourfold.runtime.boundary.journal import read_events
+from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
 from fourfold.runtime.output_type import OutputType
-from fourfold.runtime.runs.claims import Purpose
+from fourfold.runtime.runs.claims import Purpose, orphans
 from fourfold.runtime.runs.registry import RunRegistry, checked_id
 from fourfold.runtime.runs.replay import replay
 from fourfold.runtime.runs.solve import delegate
@@ -34,9 +36,10 @@ from fourfold.state.result import Output, Result
 from fourfold.stores import resolve_store
 from fourfold.stores.base import Decision, RunKey, Store
 from fourfold.strategies import resolve_strategy
-from fourfold.support.lifecycle import settle
+from fourfold.support.lifecycle import awaited
 from fourfold.support.values import MAX_NESTING, encodable, nesting
 from fourfold.telemetry import Telemetry
+from fourfold.telemetry.logs import log
 from fourfold.tools import Tool, Toolset, tool
 from fourfold.tools.callback import Deps
 
@@ -140,36 +143,49 @@ class Agent(Generic[Output, Deps]):
 
     async def __aenter__(self) -> Self:
         await self.registry.__aenter__()
-        self.registry.entries += 1
+        self.registry.entries[asyncio.get_running_loop()] += 1
         return self
 
     async def __aexit__(self, *_: object) -> None:
         """Runs in flight get a few seconds to end. The rest stop, and can be resumed."""
-        self.registry.entries -= 1
+        entries, loop = self.registry.entries, asyncio.get_running_loop()
+        entries[loop] -= 1
         try:
-            if not self.registry.entries:
+            if not entries[loop]:
+                del entries[loop]
                 await self.drain()
         finally:
             await self.registry.__aexit__()
 
     async def drain(self, seconds: float = DRAIN_SECONDS) -> None:
-        """Wait for the runs in flight, then stop those that remain and leave them resumable."""
-        owned = [running for running in self.registry.attended if running.is_owned]
-        try:
-            if owned:
-                await asyncio.wait([running.task for running in owned], timeout=seconds)
-        finally:
-            for running in owned:
-                running.interrupt("suspended")
-            await settle([running.task for running in owned])
+        """Wait for the runs in flight, then stop those that remain and leave them resumable. No
+        write begins that might not end in time."""
+        await self.registry.drain(seconds)
+
+    async def resume_all(self, *, deps: Callable[[str | None], Deps] | None = None) -> list[str]:
+        """Go on with every run that a crash or a shutdown left, as detached runs, and give their
+        ids. `deps` makes a run's deps from its owner."""
+        resumed = []
+        for record in await orphans(self.store, self.name):
+            owner, run_id = record.key.owner or None, record.key.run_id
+            made: Any = await awaited(deps(owner)) if deps else None
+            try:
+                resumed.append(await self.start(None, run_id=run_id, owner=owner, deps=made))
+            except FourfoldError as error:  # One that cannot go on must not keep back the rest.
+                log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)
+        return resumed
 
     async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
-        return await attend(self._launcher(task, options)[1]())
+        return await attend(
+            RunTask(self.registry, *self.request(task, options), deps=options.get("deps"))
+        )
 
     def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Stream[Output]:
         """A run with its events, for `async with`. With None for a task it resumes `run_id`."""
-        run_id, launch = self._launcher(task, options)
-        return Stream(run_id, lambda feed: launch(feed=feed))
+        key, purpose, start = self.request(task, options)
+        feed, deps = Feed(partial(self.store.read, key)), options.get("deps")
+        launch = partial(RunTask, self.registry, key, purpose, start, deps=deps, feed=feed)
+        return Stream(key.run_id, feed, launch)
 
     async def resume(
         self,
@@ -187,12 +203,13 @@ class Agent(Generic[Output, Deps]):
     async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
         """Begin a run that outlives its caller, and return its id. With None for a task it
         resumes `run_id`."""
-        run_id, launch = self._launcher(task, options)
-        running = launch()
+        key, purpose, start = self.request(task, options)
+        start = start and start.but(detached=True)
+        running = RunTask(self.registry, key, purpose, start, deps=options.get("deps"))
         await running.admitted.wait()
         if running.task.done() and not running.was_held:
             running.task.result()
-        return run_id
+        return key.run_id
 
     async def events(
         self, run_id: str, *, after: int = 0, owner: str | None = None
@@ -283,13 +300,6 @@ class Agent(Generic[Output, Deps]):
             resource=parts,
         )
 
-    def _launcher(
-        self, task: Task | None, options: RunOptions[Deps]
-    ) -> tuple[str, Callable[..., RunTask]]:
-        key, purpose, start = self.request(task, options)
-        launch = partial(RunTask, self.registry, key, purpose, start, deps=options.get("deps"))
-        return key.run_id, launch
-
     def request(
         self, task: Task | None, options: RunOptions[Deps]
     ) -> tuple[RunKey, Purpose, RunStarted | None]:
@@ -325,5 +335,6 @@ class Agent(Generic[Output, Deps]):
             strategy=self.parts.strategy_name,
             conversation=None if conversation is None else checked_id("conversation", conversation),
             history=imported(history) if history else (),
+            has_deps=options.get("deps") is not None,
             parameters=to_jsonable_python(parameters) if parameters else {},
         )

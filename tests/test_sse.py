@@ -64,11 +64,11 @@ async def test_the_prompt_history_and_exception_text_stay_on_the_server():
     assert "private exception" in (await agent.result("r")).detail
 
 
-async def test_an_error_before_the_run_is_a_frame_and_a_log_event(caplog):
+async def test_an_error_before_the_run_is_a_refusal_and_a_log_event(caplog):
     agent = Agent(ScriptedModel("Done."))
     await agent.run("Another task.", run_id="r")
     response = await fetch(app_for(agent))
-    assert frames(response) == [{"event": "error", "data": '{"error":"ConflictError"}'}]
+    assert response.status_code == 409 and "different task" in response.json()["detail"]
     assert "stream.failed" in caplog.text
 
 

@@ -74,7 +74,7 @@ class View:
                 self._line("search", f"{len(event.nodes)} nodes; best path {path}", event, "blue")
             case m.Briefing() | m.RunEntered() | m.Noted() | m.Halted():
                 pass
-            case m.ActionEnded() | m.Inherited() | m.Decided():
+            case m.ActionEnded() | m.Inherited() | m.Decided() | m.Suspended():
                 pass
             case m.PlanDraft() | m.StepChanged():
                 pass

@@ -14,7 +14,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from fourfold.agent import Agent, RunOptions, Task
-from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, LeaseLostError
+from fourfold.errors import ConfigurationError, FourfoldError, LeaseLostError
 from fourfold.fleet.workflow import SIGNAL, WORKFLOW
 from fourfold.messages import Event, RunStarted
 from fourfold.runtime.runs import claims
@@ -162,12 +162,6 @@ class FleetAgent(Agent[Output, Deps]):
         if start:
             start = start.model_copy(update={"scheduled": True, "trace": traceparent()})
             if await claims.create(store, key, start, holder=""):
-                try:
-                    if start.conversation:
-                        await claims.turn_ahead(store, key, start.conversation)
-                except ConflictError:
-                    await store.delete(key)
-                    raise
                 return True
         while True:
             record, _, events = await self.registry.look(key)

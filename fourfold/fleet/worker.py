@@ -139,7 +139,7 @@ async def _must_queue(agent: Agent[Any, Any], key: RunKey) -> bool:
     try:
         ahead = record.conversation and await claims.turn_ahead(store, key, record.conversation)
     except ConflictError:
-        return False  # The run itself will meet this, and record it.
+        return True  # It was accepted, so it waits for the person too.
     if not ahead:
         return False
     start = await claims.beginning(store, ahead.key)

@@ -46,6 +46,7 @@ from fourfold.messages.run import (
     RunEntered,
     RunStarted,
     Status,
+    Suspended,
     TextDelta,
     TextDiscarded,
 )
@@ -88,6 +89,7 @@ __all__ = [
     "StrategyChosen",
     "Summarize",
     "Summary",
+    "Suspended",
     "TextDelta",
     "TextDiscarded",
     "Think",

@@ -47,6 +47,9 @@ class RunStarted(Event):
     conversation: str | None = None
     history: tuple[ChatMessage, ...] = ()
     parameters: Json = Field(default_factory=dict)
+    has_deps: bool = False
+    detached: bool = False
+    """Nobody waits for it, so it must not depend on its caller coming back."""
     scheduled: bool = False
     """It was handed to a fleet, so having no holder does not mean that its process died."""
     trace: str = ""
@@ -64,6 +67,12 @@ class RunEntered(Event):
     """Of the entries that follow."""
 
 
+class Suspended(Event):
+    """The process let the run go in good order, for another to go on with."""
+
+    wire_name = "suspended"
+
+
 class Briefing(Event):
     """The system prompt, tools and limits that an agent keeps for the whole run."""
 
@@ -75,7 +84,6 @@ class Briefing(Event):
     tools: str
     """A digest of the tools, under which the store keeps them."""
     limits: Json | None = None
-    has_deps: bool = False
 
 
 class RunEnded(Event):

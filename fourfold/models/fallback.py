@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import AsyncExitStack
-
 from fourfold.errors import ModelError
 from fourfold.models.base import Model, ModelRequest, Reply
 from fourfold.models.resolve import resolve_model
@@ -14,6 +12,8 @@ class FallbackModel(Model):
 
     A bad key or a bad request raises at once: hiding it would move all traffic, unnoticed.
     """
+
+    per_loop = True
 
     def __init__(self, primary: str | Model, *others: str | Model) -> None:
         self.models = [resolve_model(model) for model in (primary, *others)]
@@ -27,14 +27,8 @@ class FallbackModel(Model):
         self.context_window = min(windows, default=None)
 
     async def open(self) -> None:
-        async with AsyncExitStack() as stack:
-            for model in self.models:
-                await stack.enter_async_context(model)
-            self._opened = stack.pop_all()
+        await self.keep(*self.models)
         self._measure()  # A local model knows its window only once it is loaded.
-
-    async def close(self) -> None:
-        await self._opened.aclose()
 
     async def complete(self, request: ModelRequest) -> Reply:
         for model in self.models[:-1]:

@@ -19,6 +19,7 @@ from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import redact
 from fourfold.models.prices import Prices, Tariff
 from fourfold.models.transport import Transport, connect
+from fourfold.support.lifecycle import LoopLocal
 
 T = TypeVar("T")
 MAX_RETRY_AFTER = 60.0
@@ -32,7 +33,8 @@ class RemoteModel(Model):
     _origin: str
     _library = "httpx_aiohttp"
     """The module that the model's own client needs."""
-    _transport: Transport
+    per_loop = True
+    _transport = LoopLocal[Transport]()
 
     def __init__(
         self,

@@ -41,6 +41,8 @@ _value_at = json.JSONDecoder().raw_decode
 class TextProtocol(Model):
     """Gives a model without native tool calls the Thought / Action / Final Answer format."""
 
+    per_loop = True
+
     def __init__(self, model: str | Model) -> None:
         self.model = resolve_model(model)
         self._describe()
@@ -50,11 +52,8 @@ class TextProtocol(Model):
         self.max_tokens, self.context_window = self.model.max_tokens, self.model.context_window
 
     async def open(self) -> None:
-        await self.model.__aenter__()
+        await self.keep(self.model)
         self._describe()  # A local model knows its window only once it is loaded.
-
-    async def close(self) -> None:
-        await self.model.__aexit__()
 
     async def complete(self, request: ModelRequest) -> Reply:
         if not request.history.tools.specs:

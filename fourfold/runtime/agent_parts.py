@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fourfold.errors import ConfigurationError
@@ -51,7 +50,7 @@ class AgentParts(Resource):
     limits: Limits
     saved: object = None
     """The store and the tool definitions that it is known to have."""
-    _opened: AsyncExitStack = field(default_factory=AsyncExitStack)
+    per_loop = True
 
     def __post_init__(self) -> None:
         brought = [a for a in getattr(self.strategy, "actors", ()) if a not in self.actors]
@@ -101,19 +100,14 @@ class AgentParts(Resource):
         toolsets = [tools for tools in self.declared if isinstance(tools, Toolset)]
         models = [self.model, *[actor.model for actor in self._all_actors]]
         models += getattr(self.strategy, "resources", ())
-        async with AsyncExitStack() as stack:
-            for part in (*models, *self._all_actors, *toolsets, *[t.resource for t in self._fixed]):
-                if part:
-                    await stack.enter_async_context(part)
-            if toolsets:
-                self._equip(await _with_toolsets(self._fixed, toolsets))
-            self._opened = stack.pop_all()
+        await self.keep(*models, *self._all_actors, *toolsets, *[t.resource for t in self._fixed])
+        if toolsets:
+            self._equip(await _with_toolsets(self._fixed, toolsets))
 
     async def close(self) -> None:
-        workers = [box.worker for box in self.bus.mailboxes if box.worker]
+        workers = [worker for box in self.bus.mailboxes if (worker := box.worker)]
         await settle(workers, grace=DRAIN_SECONDS)
         self.saved = None
-        await self._opened.aclose()
 
 
 async def _with_toolsets(fixed: list[Tool], toolsets: list[Toolset]) -> list[Tool]:

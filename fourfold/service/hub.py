@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from fourfold.agent import Agent
-from fourfold.errors import ConfigurationError, FourfoldError
+from fourfold.errors import ConfigurationError, FourfoldError, StoreError
 from fourfold.models.base import NoModel
+from fourfold.runtime.runs.claims import orphans
 from fourfold.service.declared import Declared, Definition, Environment
 from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.refusals import HttpError
 from fourfold.service.registry import Registration, Registry
 from fourfold.stores import RunKey, RunRecord, Store
-from fourfold.stores.lease import is_held
 from fourfold.support.lifecycle import Resource, awaited, settle
 from fourfold.telemetry.logs import log
 
@@ -79,6 +80,8 @@ class Hub(Resource):
         self._fleet = fleet
         self._sweeper: list[asyncio.Task[None]] = []
         self._sweeps = sweeps
+        self._probe: asyncio.Task[bool] | None = None
+        self._probed = 0.0
         self._woken: dict[RunKey, float] = {}
         self.store = store
         self.registry = Registry(store)
@@ -92,22 +95,17 @@ class Hub(Resource):
         self._registered: dict[tuple[str, int], Served] = {}
 
     async def open(self) -> None:
-        async with AsyncExitStack() as stack:
-            await stack.enter_async_context(self.store)
-            await stack.enter_async_context(self.environment)
-            if self._fleet:
-                await stack.enter_async_context(self._fleet)
-            self.fixed = {}
-            for given in self._given:
-                if given.name in self.fixed:
-                    raise ConfigurationError(f"two agents are named {given.name!r}")
-                if isinstance(given, Definition):
-                    served = self._served(self.build(given, given.name))
-                else:
-                    served = Served(self._placed(given.replace(store=self.store)))
-                await stack.enter_async_context(served.agent)
-                self.fixed[given.name] = served
-            self._opened = stack.pop_all()
+        await self.keep(self.store, self.environment, self._fleet)
+        self.fixed = {}
+        for given in self._given:
+            if given.name in self.fixed:
+                raise ConfigurationError(f"two agents are named {given.name!r}")
+            if isinstance(given, Definition):
+                served = self._served(self.build(given, given.name))
+            else:
+                served = Served(self._placed(given.replace(store=self.store)))
+            await self.keep(served.agent)
+            self.fixed[given.name] = served
         self.is_open = self.accepting = True
         if not self._sweeps:
             return
@@ -123,7 +121,6 @@ class Hub(Resource):
         self.is_open = False
         while self._registered:
             await self._registered.popitem()[1].agent.__aexit__()
-        await self._opened.aclose()
 
     async def drain(self) -> None:
         """Take no more runs, let those in flight end, and leave the rest to be resumed."""
@@ -137,6 +134,22 @@ class Hub(Resource):
     def require_accepting(self) -> None:
         if not self.accepting:
             raise HttpError(503, "The service is shutting down.")
+
+    async def require_writable(self) -> None:
+        """Anyone may ask this, so one write answers all who ask within a second."""
+        if self._probe is None or (self._probe.done() and time.monotonic() > self._probed + 1):
+            self._probe, self._probed = asyncio.create_task(self._try_a_write()), time.monotonic()
+        if not await asyncio.shield(self._probe):
+            raise HttpError(503, "The store cannot be written to.")
+
+    async def _try_a_write(self) -> bool:
+        try:
+            last = await self.store.document("probe", "ready")
+            await self.store.swap("probe", "ready", last, b'"%b"' % os.urandom(8).hex().encode())
+        except StoreError as error:
+            log(logging.ERROR, "store.unwritable", error=type(error.__cause__ or error).__name__)
+            return False
+        return True
 
     def admit(self) -> None:
         """Call this right before a run is launched, with no await between."""
@@ -174,6 +187,7 @@ class Hub(Resource):
         return Served(self._placed(declared.agent), declared, registration)
 
     def _placed(self, agent: Agent[Any, Any]) -> Agent[Any, Any]:
+        agent.registry.deps_for = lambda owner: self.deps(owner or "")
         return self._fleet.agent(agent) if self._fleet else agent
 
     async def served(self, agent_id: str) -> Served:
@@ -229,8 +243,8 @@ class Hub(Resource):
             recently = time.monotonic() - _WAKE_AGAIN_SECONDS
             self._woken = {key: at for key, at in self._woken.items() if at > recently}
             try:
-                for record in await self.store.runs(states=["running"], limit=None):
-                    if record.key.owner and not (is_held(record) or record.key in self._woken):
+                for record in await orphans(self.store):
+                    if record.key.owner and record.key not in self._woken:
                         await self._resume(record)
             except FourfoldError as error:
                 log(logging.WARNING, "sweep.failed", error=type(error).__name__)

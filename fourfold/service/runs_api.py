@@ -66,9 +66,9 @@ class _Api:
         return {"status": "ok"}
 
     async def ready(self) -> dict[str, str]:
-        """The store answers, and the service is not shutting down."""
+        """The store can be written to, and the service is not shutting down."""
         self._hub.require_accepting()
-        await self._hub.registry.get("ready")
+        await self._hub.require_writable()
         return {"status": "ready"}
 
     async def list_agents(self, user: Caller) -> shapes.Agents:

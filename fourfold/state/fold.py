@@ -19,6 +19,7 @@ from fourfold.messages import (
     Observation,
     RunEnded,
     RunEntered,
+    Suspended,
 )
 from fourfold.messages.base import ancestors
 from fourfold.models.base import Usage
@@ -43,8 +44,11 @@ class RunState:
     """Rises with each reply that is no observation: the asker has had time to think."""
     seconds: float = 0
     """Working time, without the gaps in which no process had the run."""
+    crashes: int = 0
+    """How often it was entered since its last reply, and not left in good order."""
     trace: str = ""
     _format: int = 1
+    _is_suspect: bool = False
     _clock: float = 0
 
     @staticmethod
@@ -68,6 +72,8 @@ class RunState:
                 spending.usage += meta.usage
         if meta.digest:
             self.turn += bool(meta.actor) and not isinstance(entry, Observation | Noted)
+            if meta.actor:
+                self.crashes, self._is_suspect = 0, False
             self.unanswered.pop(meta.path, None)
             if self.approvals.unreached:
                 self.approvals.reach(meta.path)
@@ -83,6 +89,8 @@ class RunState:
     def _entered(self, entry: RunEntered) -> None:
         self._format, self._clock = entry.format, entry.meta.at
         self.trace = entry.trace or self.trace
+        self._is_suspect = entry.format > 1  # Format 1 does not tell a deploy from a crash.
+        self.crashes += self._is_suspect
         self.approvals.pending = []
         self.writes.interrupt()
 
@@ -124,6 +132,11 @@ class RunState:
 
     def _ended(self, entry: RunEnded) -> None:
         self.spending[""].usage = entry.usage  # In format 1 it alone has what was cut short.
+        self._left(entry)
+
+    def _left(self, _: Event) -> None:
+        self.crashes -= self._is_suspect
+        self._is_suspect = False
         self.writes.interrupt()
 
 
@@ -137,4 +150,5 @@ _STEPS: dict[type, Callable[[RunState, Any], None]] = {
     Approval: RunState._asked,
     Decided: RunState._decided,
     RunEnded: RunState._ended,
+    Suspended: RunState._left,
 }

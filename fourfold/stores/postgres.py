@@ -14,6 +14,7 @@ from fourfold.stores import schema
 from fourfold.stores.schema import SPAN, Dialect
 from fourfold.stores.sql import SqlStore
 from fourfold.stores.statements import Each, Operation, Rows, Steps, T, query
+from fourfold.support.lifecycle import LoopLocal
 
 SCHEMES = ("postgresql://", "postgres://")
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{1,5})?"
@@ -37,7 +38,7 @@ class PostgresStore(SqlStore):
         for_update=" FOR UPDATE",
         using="",
     )
-    _pool: Any
+    _pool = LoopLocal[Any]()
 
     def __init__(self, url: str, *, connections: int = 10, timeout: float = 30) -> None:
         """`timeout` is how many seconds a call may take, its wait for a connection included."""

@@ -45,6 +45,7 @@ _MAX_ROWS = 2**62
 
 
 class SqlStore(Store):
+    per_loop = True
     _dialect: ClassVar[Dialect]
 
     def __init__(self, place: str, timeout: float) -> None:
@@ -63,7 +64,6 @@ class SqlStore(Store):
     async def _perform(self, operation: Operation[T], *, transaction: bool) -> T: ...
 
     async def open(self) -> None:
-        self._loop = asyncio.get_running_loop()
         try:
             await self._connect()
         except BaseException as error:
@@ -73,11 +73,6 @@ class SqlStore(Store):
 
     async def _run(self, operation: Operation[T], *, transaction: bool = False) -> T:
         async with self:
-            if self._loop is not asyncio.get_running_loop():
-                raise StoreError(
-                    f"{self!r} is open on another event loop. Give each thread its own store, "
-                    "and close a store before the process forks."
-                )
             try:
                 return await self._perform(operation, transaction=transaction)
             except Exception as error:

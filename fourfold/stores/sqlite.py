@@ -10,6 +10,7 @@ from fourfold.errors import ConfigurationError
 from fourfold.stores.schema import Dialect
 from fourfold.stores.sql import SqlStore
 from fourfold.stores.statements import Operation, T
+from fourfold.support.lifecycle import LoopLocal
 
 if TYPE_CHECKING:
     from fourfold.stores.sqlite_worker import Worker
@@ -26,7 +27,7 @@ class SQLiteStore(SqlStore):
         for_update="",
         using=" INDEXED BY fourfold_by_{}",
     )
-    _worker: Worker
+    _worker: LoopLocal[Worker] = LoopLocal()
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30) -> None:
         """`timeout` is how many seconds a write waits for another process's."""

@@ -4,18 +4,33 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Collection
-from typing import Any, Self
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import anyio
+
+T = TypeVar("T")
+_counting = threading.Lock()
+
+
+@dataclass(slots=True)
+class _Opening:
+    users: int = 0
+    ready: bool = False
+    change: asyncio.Task[None] | None = None
+    kept: AsyncExitStack = field(default_factory=AsyncExitStack)
+    values: dict[object, Any] = field(default_factory=dict)
 
 
 class Resource:
     """Opens for its first user and closes after its last, from whichever tasks they are in."""
 
-    _users = 0
-    _ready = False
-    _change: asyncio.Task[None] | None = None
+    per_loop: ClassVar[bool] = False
+    """True opens it once for each event loop that uses it. It then keeps whatever is bound to a
+    loop in `LoopLocal` attributes."""
 
     async def open(self) -> None:
         """Acquire what the resource needs. Called by `async with`."""
@@ -23,16 +38,26 @@ class Resource:
     async def close(self) -> None:
         """Release it again. A later `async with` may open it anew, on another event loop."""
 
+    async def keep(self, *others: AbstractAsyncContextManager[Any] | None) -> None:
+        """In `open`: enter these, and leave them after `close`."""
+        for other in others:
+            if other is not None:
+                await _current(self).kept.enter_async_context(other)
+
     async def __aenter__(self) -> Self:
         if type(self).open is Resource.open and type(self).close is Resource.close:
             return self
-        self._users += 1
+        openings, place = _openings(self)
+        with _counting:
+            opening = openings.get(place) or openings.setdefault(place, _Opening())
+            opening.users += 1
         try:
-            while not self._ready:
-                if self._change is None or self._change.done():
-                    self._change = asyncio.create_task(self._open(), name="open")
-                change = self._change
-                await asyncio.wait([change])
+            while not opening.ready:
+                with _counting:
+                    if opening.change is None or (opening.change.done() and not opening.ready):
+                        opening.change = asyncio.create_task(_open(self, opening), name="open")
+                    change = opening.change
+                await _ended(change)
                 # What another user called off, or failed to close, is no reason not to open.
                 if not change.cancelled() and change.get_name() == "open":
                     change.result()
@@ -42,25 +67,77 @@ class Resource:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if not self._users:
-            return
-        self._users -= 1
-        if self._users:
-            return
-        if self._ready:
-            self._ready = False
-            closing = self._change = asyncio.create_task(self.close(), name="close")
-            await settle([closing])
-            closing.result()
-        elif self._change and not self._change.done():
-            await settle([self._change], grace=0 if self._change.get_name() == "open" else None)
+        openings, place = _openings(self)
+        with _counting:
+            if (opening := openings.get(place)) is None or not opening.users:
+                return
+            opening.users -= 1
+            if opening.users:
+                return
+            if was_ready := opening.ready:
+                opening.ready = False
+                opening.change = asyncio.create_task(_close(self, opening), name="close")
+            change = opening.change
+        try:
+            if change and change.get_loop() is asyncio.get_running_loop():
+                await settle([change], grace=0 if change.get_name() == "open" else None)
+                if was_ready:
+                    change.result()
+        finally:
+            with _counting:
+                is_idle = not opening.users and (not opening.change or opening.change.done())
+                if is_idle and openings.get(place) is opening:
+                    del openings[place]
 
-    async def _open(self) -> None:
-        await self.open()
-        if self._users:
-            self._ready = True
-        else:  # It finished although it was called off.
-            await self.close()
+
+class LoopLocal(Generic[T]):
+    """An attribute of an open `per_loop` resource, with a value for each event loop."""
+
+    def __get__(self, resource: Resource, owner: type | None = None) -> T:
+        try:
+            return _current(resource).values[self]  # type: ignore[no-any-return]
+        except (KeyError, RuntimeError):
+            raise AttributeError(f"{type(resource).__name__} is not open here") from None
+
+    def __set__(self, resource: Resource, value: T) -> None:
+        _current(resource).values[self] = value
+
+
+def _openings(resource: Resource) -> tuple[dict[object, _Opening], object]:
+    """All of them, and the key of the one that counts here."""
+    place = asyncio.get_running_loop() if resource.per_loop else None
+    return resource.__dict__.setdefault("_openings", {}), place
+
+
+def _current(resource: Resource) -> _Opening:
+    openings, place = _openings(resource)
+    return openings[place]
+
+
+async def _open(resource: Resource, opening: _Opening) -> None:
+    try:
+        await resource.open()
+    except BaseException:
+        await opening.kept.aclose()
+        raise
+    with _counting:
+        is_wanted = opening.ready = opening.users > 0
+    if not is_wanted:  # It finished although it was called off.
+        await _close(resource, opening)
+
+
+async def _close(resource: Resource, opening: _Opening) -> None:
+    try:
+        await resource.close()
+    finally:
+        await opening.kept.aclose()
+
+
+async def _ended(task: asyncio.Task[None]) -> None:
+    if task.get_loop() is asyncio.get_running_loop():
+        await asyncio.wait([task])
+    while not task.done():  # noqa: ASYNC110 - it is another thread's
+        await asyncio.sleep(0.005)
 
 
 async def awaited(value: Any) -> Any:

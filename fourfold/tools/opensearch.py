@@ -13,7 +13,7 @@ import aiohttp
 from pydantic import Field
 
 from fourfold.errors import ConfigurationError
-from fourfold.support.lifecycle import Resource
+from fourfold.support.lifecycle import LoopLocal, Resource
 from fourfold.support.values import MAX_NESTING, nesting, shorten
 from fourfold.tools.http import check_positive, exchange, new_session, read_body, server_url
 from fourfold.tools.opensearch_dsl import indices_looked_up
@@ -35,7 +35,8 @@ class OpenSearch(Resource):
     Methods raise `ToolError`, with a message that can be shown to a model.
     """
 
-    _session: aiohttp.ClientSession
+    per_loop = True
+    _session = LoopLocal[aiohttp.ClientSession]()
 
     def __init__(
         self,

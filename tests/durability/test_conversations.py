@@ -146,7 +146,7 @@ async def test_case_27_storage_grows_linearly():
     assert await stored(200) == pytest.approx(2 * await stored(100), rel=0.02)
 
 
-async def test_memory_never_evicts_a_conversation_and_says_when_it_is_full():
+async def test_lone_runs_evict_no_conversation_and_a_dropped_one_says_so():
     agent = Agent(ScriptedModel(lambda _: "ok"), store=MemoryStore(keep_runs=2, max_runs=2))
     await agent.run("first", conversation="c")
     for _ in range(5):
@@ -155,6 +155,7 @@ async def test_memory_never_evicts_a_conversation_and_says_when_it_is_full():
     assert (len(await agent.history("c")), len(await agent.store.runs())) == (4, 4)
     with pytest.raises(Exception, match="store="):
         await agent.run("third", conversation="c")
+    assert (await agent.run("first", conversation="new")).status == "completed"
 
 
 @tool(effect="read")

@@ -89,10 +89,7 @@ async def test_a_call_leaves_nothing_behind_even_if_cancelled(url):
     assert {(await store.read(run.key))[0] for run in await store.runs()} == {b"1"}
 
 
-async def test_a_store_moves_between_loops_only_while_closed(url):
-    store = resolve_store(url)
-    key = await asyncio.to_thread(asyncio.run, add(store, "run"))
-    async with store:
-        assert await store.get(key)
-        with pytest.raises(StoreError, match="another event loop"):
-            await asyncio.to_thread(asyncio.run, store.get(key))
+async def test_a_store_serves_several_event_loops_at_once(url):
+    async with resolve_store(url) as store:
+        key = await asyncio.to_thread(asyncio.run, add(store, "run"))
+        assert await store.get(key) == await asyncio.to_thread(asyncio.run, store.get(key))

@@ -12,6 +12,7 @@ from fourfold.models.base import Model, ModelRequest, Reply
 from fourfold.models.chat_model import OpenAIChatModel
 from fourfold.models.local import coach
 from fourfold.models.local.server import Server, Settings, serve
+from fourfold.support.lifecycle import LoopLocal
 
 _TINY = 500_000_000  # Parameters.
 
@@ -33,6 +34,9 @@ class LocalModel(Model):
     """One line that says which model runs."""
     server: Server
     """Where llama.cpp listens, once the model has been opened."""
+    per_loop = True
+    _client = LoopLocal[httpx.AsyncClient]()
+    _wire = LoopLocal[OpenAIChatModel]()
 
     def __init__(
         self,

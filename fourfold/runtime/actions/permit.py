@@ -191,6 +191,7 @@ class _Permit:
                 self._name(call)  # Another branch may have made this write meanwhile.
                 if seen := self._repeat(call, has_lock=True):
                     return seen
+            ctx.run.pausing |= effect == "write" and not ctx.run.has_time_for(tool.timeout)
             if ctx.run.pausing and not ctx.finishing:
                 raise Abandoned
             seq = ctx.run.journal.next_seq

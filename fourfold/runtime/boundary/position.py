@@ -60,6 +60,8 @@ class ActiveRun:
         self.task = asyncio.current_task()
         self.interrupt: Callable[[], object] = lambda: None
         self.pausing = False
+        self.deadline: float | None = None
+        """When a shutdown will stop the run, by the event loop's clock."""
         self.clock: asyncio.Timeout | None = None
         self.asked = 0
         self.conversation_size = 0
@@ -76,6 +78,11 @@ class ActiveRun:
     def salt(self) -> str:
         """Sets this run's idempotency keys apart from every other's."""
         return f"{self.journal.key!r}{self.journal.events[0].meta.at}"
+
+    def has_time_for(self, seconds: float | None) -> bool:
+        if self.deadline is None:
+            return True
+        return seconds is not None and asyncio.get_running_loop().time() + seconds < self.deadline
 
     async def threads_ended(self, patience: float | None) -> bool:
         """Wait for the threads that may still be changing something."""

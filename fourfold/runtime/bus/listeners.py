@@ -2,50 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections import deque
-from collections.abc import Iterable
-
 from opentelemetry import context
 
 from fourfold.errors import ModelError
 from fourfold.messages import Event, Meta, ReasoningDelta, TextDelta, TextDiscarded
 from fourfold.models.base import Listener
+from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.bus.routing import Bus
 from fourfold.telemetry.metrics import Metrics
 from fourfold.telemetry.spans import note_retry
-
-
-class Feed:
-    """One reader's events. It drops none, and holds no more than the run itself produces."""
-
-    def __init__(self, events: Iterable[Event] = ()) -> None:
-        self._events = deque(events)
-        self._reader: asyncio.Future[None] | None = None
-        self._closed = False
-
-    def put(self, event: Event) -> None:
-        self._events.append(event)
-        if self._reader:
-            self._wake()
-
-    def close(self) -> None:
-        self._closed = True
-        self._wake()
-
-    def _wake(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader and not reader.done():
-            reader.set_result(None)
-
-    async def get(self) -> Event | None:
-        """The next event, or None at the end."""
-        while not self._events:
-            if self._closed:
-                return None
-            self._reader = asyncio.get_running_loop().create_future()
-            await self._reader
-        return self._events.popleft()
 
 
 class Audience:

@@ -19,17 +19,38 @@ Subscription = tuple[tuple[type, ...], Callable[[Event], Awaitable[object]]]
 
 
 class Mailbox:
+    """It has a queue for each event loop with mail, and none otherwise."""
+
     def __init__(self, name: str, subscriptions: Sequence[Subscription]) -> None:
-        self._name = name
-        self._subscriptions = subscriptions
+        self.name = name
+        self.subscriptions = subscriptions
+        self.queues: dict[asyncio.AbstractEventLoop, _Queue] = {}
+
+    @property
+    def worker(self) -> asyncio.Task[None] | None:
+        queue = self.queues.get(asyncio.get_running_loop())
+        return queue.worker if queue else None
+
+    def wants(self, kind: type[Event]) -> bool:
+        return any(issubclass(kind, accepts) for accepts, _ in self.subscriptions)
+
+    def put(self, event: Event, sender: context.Context, metrics: Metrics | None) -> None:
+        loop = asyncio.get_running_loop()
+        queue = self.queues.get(loop) or self.queues.setdefault(loop, _Queue(self))
+        queue.put(event, sender, metrics)
+
+
+class _Queue:
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._name = mailbox.name
+        self._subscriptions = mailbox.subscriptions
+        self._among = mailbox.queues
         self._queue: deque[tuple[Event, context.Context]] = deque()
         self._dropped = 0
         self._metrics: Metrics | None = None
-        self.worker: asyncio.Task[None] | None = None
-        """Exists only while there is mail."""
-
-    def wants(self, kind: type[Event]) -> bool:
-        return any(issubclass(kind, accepts) for accepts, _ in self._subscriptions)
+        # An empty context, so that one run's variables do not follow the worker into another.
+        self.worker = asyncio.create_task(self._work(), context=contextvars.Context())
+        self.worker.add_done_callback(self._retire)
 
     def put(self, event: Event, sender: context.Context, metrics: Metrics | None) -> None:
         self._metrics = metrics
@@ -37,10 +58,6 @@ class Mailbox:
             self._queue.popleft()
             self._drop(1)
         self._queue.append((event, sender))
-        if self.worker is None:
-            # An empty context, so that one run's variables do not follow the worker into another.
-            self.worker = asyncio.create_task(self._work(), context=contextvars.Context())
-            self.worker.add_done_callback(self._retire)
 
     async def _work(self) -> None:
         while self._queue:
@@ -50,14 +67,13 @@ class Mailbox:
             await self._deliver(*self._queue.popleft())
             if len(self._queue) % 256 == 255:
                 await asyncio.sleep(0)
-        self.worker = None
+        del self._among[self.worker.get_loop()]
 
     def _retire(self, worker: asyncio.Task[None]) -> None:
-        if worker is self.worker:  # It was cancelled, with mail left.
+        if self._among.get(worker.get_loop()) is self:  # It was cancelled, with mail left.
+            del self._among[worker.get_loop()]
             self._drop(len(self._queue))
-            self._queue.clear()
             self._take_missed()
-            self.worker = None
 
     def _drop(self, count: int) -> None:
         self._dropped += count
@@ -77,7 +93,7 @@ class Mailbox:
                 if isinstance(event, accepts):
                     await handle(event)
         except (Exception, asyncio.CancelledError) as error:
-            if self.worker and self.worker.cancelling():
+            if self.worker.cancelling():
                 raise
             log(
                 logging.ERROR,

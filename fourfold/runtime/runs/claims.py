@@ -13,11 +13,12 @@ from fourfold.errors import (
     ReplayError,
     StoreError,
 )
-from fourfold.messages import Briefing, Event, Meta, RunEnded, RunEntered, RunStarted
+from fourfold.messages import Event, Meta, RunEnded, RunEntered, RunStarted
 from fourfold.messages.run import FORMAT
 from fourfold.runtime.boundary.journal import read_events
 from fourfold.state.fold import RunState
 from fourfold.stores.base import UNFINISHED, Release, RunKey, RunRecord, State, Store
+from fourfold.stores.lease import is_held
 from fourfold.support.values import shorten
 
 Purpose = Literal["start", "revive", "resume", "deliver", "cancel", "abandon"]
@@ -32,16 +33,28 @@ _TAKES: dict[Purpose, tuple[State, ...]] = {
 }
 
 
-async def create(store: Store, key: RunKey, start: RunStarted, holder: str) -> RunStarted | None:
-    """The first event as it was stored, or None if the run exists."""
-    now = time.time()
-    start = start.model_copy(update={"meta": Meta(run_id=key.run_id, seq=1, at=now)})
+async def create(
+    store: Store, key: RunKey, start: RunStarted, holder: str
+) -> tuple[RunStarted, RunRecord | None] | None:
+    """The first event as it was stored, and the turn ahead. None if the run exists. A turn that
+    cannot be served is refused here, before anyone is told that it has begun."""
+    now, conversation = time.time(), start.conversation
+    start = start.but(meta=Meta(run_id=key.run_id, seq=1, at=now))
     task = shorten(start.task, 200).replace("\0", "")
     lease_until = now + store.lease_seconds
-    record = RunRecord(
-        key, start.conversation, task, now, now, holder=holder, lease_until=lease_until
-    )
-    return start if await store.create(record, start.to_json()) else None
+    record = RunRecord(key, conversation, task, now, now, holder=holder, lease_until=lease_until)
+    if not await store.create(record, start.to_json()):
+        return None
+    if conversation is None:
+        return start, None
+    try:
+        ahead = await turn_ahead(store, key, conversation)
+        if start.history and (ahead or await store.turns(*key[:2], conversation, key.run_id)):
+            raise ConflictError("history= seeds a new conversation, and this one already has turns")
+    except ConflictError:
+        await store.delete(key)
+        raise
+    return start, ahead
 
 
 def same_start(key: RunKey, events: Sequence[Event], start: RunStarted | None) -> RunStarted:
@@ -54,13 +67,13 @@ def same_start(key: RunKey, events: Sequence[Event], start: RunStarted | None) -
     return stored
 
 
-def check_fit(key: RunKey, events: Sequence[Event], strategy: str, deps: object) -> None:
+def check_fit(key: RunKey, start: RunStarted, strategy: str, deps: object) -> None:
     """Before the run is taken, so that the wrong caller spoils nothing for the right one."""
-    began = same_start(key, events, None).strategy
-    if began != strategy:
-        raise ReplayError(f"run {key.run_id!r} began with the strategy {began!r}, not {strategy!r}")
-    briefing = next((event for event in events if isinstance(event, Briefing)), None)
-    if deps is None and briefing and briefing.has_deps:
+    if start.strategy != strategy:
+        raise ReplayError(
+            f"run {key.run_id!r} began with the strategy {start.strategy!r}, not {strategy!r}"
+        )
+    if deps is None and start.has_deps:
         raise ConfigurationError(
             f"run {key.run_id!r} began with deps=, which are never stored. Pass them again."
         )
@@ -136,3 +149,9 @@ async def turn_ahead(store: Store, key: RunKey, conversation: str) -> RunRecord 
 async def beginning(store: Store, key: RunKey) -> RunStarted | None:
     first = [Event.from_json(entry) for entry in await store.read(key, 0, 1)]
     return first[0] if first and isinstance(first[0], RunStarted) else None
+
+
+async def orphans(store: Store, agent: str | None = None) -> list[RunRecord]:
+    """The running runs that nobody holds, oldest first, so that turns keep their order."""
+    running = await store.runs(agent=agent, states=["running"], oldest_first=True, limit=None)
+    return [record for record in running if not is_held(record)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 
-from fourfold.errors import ConflictError, FourfoldError, ReplayError, StoreError
+from fourfold.errors import FourfoldError, ReplayError, StoreError
 from fourfold.history import AssistantMessage, History, ToolResults
 from fourfold.messages import Reason, RunEnded, Status, Think
 from fourfold.runtime.agent_parts import AgentParts
@@ -25,9 +25,8 @@ THREAD_GRACE_SECONDS = 5
 class Ending:
     end: RunEnded
 
-    def __init__(self, ctx: Context, *, is_new: bool) -> None:
+    def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._is_new = is_new
         self.opening: Opening | None = None
         self.error: FourfoldError | None = None
 
@@ -74,8 +73,6 @@ class Ending:
                 ctx.run.voice.conclude(end.output)
             end = ctx.stamp(end)
             await journal.release(release, end)
-            if self._is_new and self.opening is None and isinstance(self.error, ConflictError):
-                await journal.store.delete(journal.key)  # A turn that was refused leaves no trace.
         except StoreError as error:
             self.fail(self.error or error)
             return ctx.stamp(self.end)

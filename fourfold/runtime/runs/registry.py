@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import AsyncExitStack
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
@@ -13,12 +14,12 @@ from fourfold.messages import Approval, Event, RunEnded
 from fourfold.runtime.agent_parts import AgentParts
 from fourfold.runtime.boundary.journal import EventLog, read_events
 from fourfold.runtime.boundary.position import ActiveRun
-from fourfold.runtime.bus.listeners import Feed
+from fourfold.runtime.bus.feed import PAGE, Feed
 from fourfold.state.guard import Guard
 from fourfold.state.result import Result
 from fourfold.stores.base import UNFINISHED, Decision, RunKey, RunRecord, Store
 from fourfold.stores.lease import is_held
-from fourfold.support.lifecycle import Resource
+from fourfold.support.lifecycle import Resource, settle
 from fourfold.telemetry import Telemetry
 
 MAX_ID_CHARS = 256
@@ -48,6 +49,8 @@ class Attended(Protocol):
 
     def interrupt(self, why: Interruption) -> None: ...
 
+    def wind_down(self, deadline: float) -> None: ...
+
 
 @dataclass(eq=False)
 class RunRegistry(Resource):
@@ -55,21 +58,37 @@ class RunRegistry(Resource):
     store: Store
     guard: Guard | None
     telemetry: Telemetry
-    entries: int = 0
+    deps_for: Callable[[str | None], Any] | None = None
+    """Makes a run's deps from its owner. A host that sets it answers every turn that it accepts."""
+    entries: Counter[asyncio.AbstractEventLoop] = field(default_factory=Counter)
     """How many `async with agent` blocks are open."""
     attended: set[Attended] = field(default_factory=set)
     holding: dict[RunKey, ActiveRun] = field(default_factory=dict)
     """The runs that this agent object is working on."""
-    _opened: AsyncExitStack = field(default_factory=AsyncExitStack)
+    per_loop = True
 
     async def open(self) -> None:
-        async with AsyncExitStack() as stack:
-            await stack.enter_async_context(self.store)
-            await stack.enter_async_context(self.parts)
-            self._opened = stack.pop_all()
+        await self.keep(self.store, self.parts)
 
-    async def close(self) -> None:
-        await self._opened.aclose()
+    def here(self, key: RunKey) -> ActiveRun | None:
+        """Another thread's run is followed through the store, as another process's is."""
+        run = self.holding.get(key)
+        return (
+            run if run and run.task and run.task.get_loop() is asyncio.get_running_loop() else None
+        )
+
+    async def drain(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        owned = [run for run in [*self.attended] if run.is_owned and run.task.get_loop() is loop]
+        try:
+            for run in () if self.store.immediate else owned:  # Nobody could resume it from memory.
+                run.wind_down(loop.time() + seconds)
+            if owned:
+                await asyncio.wait([run.task for run in owned], timeout=seconds)
+        finally:
+            for run in owned:
+                run.interrupt("suspended")
+            await settle([run.task for run in owned])
 
     def key(self, run_id: str, owner: str | None) -> RunKey:
         scope = "" if owner is None else checked_id("owner", owner)
@@ -80,13 +99,15 @@ class RunRegistry(Resource):
             return record
         raise UnknownRunError(f"agent {key.agent!r} has no run {key.run_id!r} for this owner")
 
-    async def look(self, key: RunKey, after: int = 0) -> tuple[RunRecord, bool, EventLog]:
+    async def look(
+        self, key: RunKey, after: int = 0, limit: int | None = None
+    ) -> tuple[RunRecord, bool, EventLog]:
         """A run's record, whether it is held, and its events. If nobody holds it, these are all
         the events that it had in the record's state."""
         record = await self.record(key)
         while True:
             held = is_held(record)  # First, because a holder writes the end and then lets go.
-            events = EventLog(await self.store.read(key, after))
+            events = EventLog(await self.store.read(key, after, limit))
             if held or (now := await self.record(key)).epoch == record.epoch:
                 return record, held, events
             record = now
@@ -107,33 +128,34 @@ class RunRegistry(Resource):
         agent is, the live ones come too."""
         pauses = _pauses()
         while True:
-            if run := self.holding.get(key):
-                journal = run.journal
-                feed = Feed([*journal.events[after : journal.stored], *run.voice.unsettled])
-                journal.audience.feeds.append(feed)
+            if run := self.here(key):
+                audience, feed = run.journal.audience, Feed(partial(self.store.read, key))
+                feed.catch_up(after, run.journal.stored)
+                for event in run.voice.unsettled:
+                    feed.put(event)
+                audience.feeds.append(feed)
+                del run  # A reader who stalls must not keep the journal.
                 try:
-                    while event := await feed.get():
-                        if not 0 < event.seq <= after:
-                            after = event.seq or after
-                            yield event
+                    while heard := await feed.get():
+                        if not 0 < heard.seq <= after:
+                            after = heard.seq or after
+                            yield heard
                 finally:
-                    journal.audience.feeds.remove(feed)
+                    audience.feeds.remove(feed)
                 continue
-            _, held, events = await self.look(key, after)
+            _, held, events = await self.look(key, after, PAGE)
             for index in range(len(events)):
                 after, pauses = after + 1, _pauses()
                 yield events.peek(index)
-                if after % 500 == 0:
-                    await asyncio.sleep(0)
-            if not held:
+            if len(events) < PAGE and not held:
                 return
-            await asyncio.sleep(next(pauses))
+            await asyncio.sleep(0 if len(events) == PAGE else next(pauses))
 
     async def released(self, held: RunRecord) -> None:
         """Wait until the record's holder has let the run go."""
         key, pauses = held.key, _pauses()
         while (now := await self.store.get(key)) and now.epoch == held.epoch and is_held(now):
-            if (run := self.holding.get(key)) and run.task:
+            if (run := self.here(key)) and run.task:
                 await asyncio.wait([run.task])
             else:
                 await asyncio.sleep(next(pauses))

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from fourfold.errors import ConflictError
 from fourfold.history import (
     History,
     ToolSpec,
@@ -63,8 +62,6 @@ async def begin(
     caller: Seat | None = None,
 ) -> Opening:
     """Seat the agent as it was when the run began, with a history that ends with the task."""
-    if turns and start.history:
-        raise ConflictError("history= seeds a new conversation, and this one already has turns")
     run, tools = ctx.run, parts.tools
     store, specs = run.journal.store, tools.specs
     limits = parts.limits.under(caller.limits) if caller else parts.limits
@@ -80,7 +77,6 @@ async def begin(
             source=parts.source,
             tools=specs.digest,
             limits=vars(limits),
-            has_deps=ctx.deps is not None,
         )
 
     briefing = await remember(ctx.child(), Briefing, brief)

@@ -8,7 +8,7 @@ from typing import Generic, Self
 
 from fourfold.errors import ConfigurationError
 from fourfold.messages import Event
-from fourfold.runtime.bus.listeners import Feed
+from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.runs.task import RunTask
 from fourfold.state.result import Output, Result
 from fourfold.support.lifecycle import settle
@@ -27,10 +27,10 @@ async def attend(running: RunTask) -> Result[Output]:
 class Stream(Generic[Output]):
     """A run and its events. Leaving `async with` early cancels the run, and waits for it."""
 
-    def __init__(self, run_id: str, launch: Callable[[Feed], RunTask]) -> None:
+    def __init__(self, run_id: str, feed: Feed, launch: Callable[[], RunTask]) -> None:
         self.run_id = run_id
         self._launch = launch
-        self._feed = Feed()
+        self._feed = feed
         self._started: RunTask | None = None
         self._raised = False
 
@@ -52,7 +52,7 @@ class Stream(Generic[Output]):
     async def __aenter__(self) -> Self:
         if self._started:
             raise ConfigurationError("a stream can be entered only once")
-        self._started = self._launch(self._feed)
+        self._started = self._launch()
         return self
 
     async def __aexit__(self, kind: type | None, *_: object) -> None:

@@ -10,24 +10,27 @@ from contextlib import nullcontext
 from typing import Any
 
 from fourfold.errors import ConflictError, FourfoldError, ReplayError, StoreError
-from fourfold.messages import RunEnded, RunEntered, RunStarted
+from fourfold.messages import Event, RunEnded, RunEntered, RunStarted, Suspended
 from fourfold.messages.run import FORMAT
 from fourfold.models.base import Usage
 from fourfold.runtime.boundary.journal import EventLog, Journal
 from fourfold.runtime.boundary.position import ActiveRun
 from fourfold.runtime.boundary.stops import Abandoned
-from fourfold.runtime.bus.listeners import Audience, Feed
+from fourfold.runtime.bus.feed import Feed
+from fourfold.runtime.bus.listeners import Audience
 from fourfold.runtime.context import Context
-from fourfold.runtime.runs import claims
+from fourfold.runtime.runs import claims, crashes
 from fourfold.runtime.runs.ending import THREAD_GRACE_SECONDS, Ending, until_it_ends
 from fourfold.runtime.runs.registry import POLL_SECONDS, Interruption, RunRegistry
 from fourfold.runtime.runs.solve import begin, earlier_turns
 from fourfold.state.result import Result
 from fourfold.stores import lease
 from fourfold.stores.base import Release, RunKey, RunRecord
+from fourfold.support.lifecycle import awaited
 from fourfold.telemetry.metrics import Metrics
 from fourfold.telemetry.spans import Tracing, traceparent
 
+_PERSON_POLL_SECONDS = 1
 _WHY = {
     "cancelled": "The run was cancelled.",
     "caller_left": "The caller left before the run ended.",
@@ -53,7 +56,7 @@ class RunTask:
         """
         self.key = key
         self.was_held = False
-        self.is_owned = registry.entries > 0
+        self.is_owned = asyncio.get_running_loop() in registry.entries
         """It began inside `async with agent`, and must end with it."""
         self.admitted = asyncio.Event()
         """Set once this process or another is working on the run, or it needs no work."""
@@ -69,6 +72,9 @@ class RunTask:
         self._interruption: Interruption | None = None
         self._interruptible = self._has_begun = False
         self._fed = 0
+        self._deadline: float | None = None
+        self._is_queued = True
+        """It may have to wait for its conversation's earlier turns."""
         self.task: asyncio.Task[Result[Any]] = asyncio.create_task(self._drive())
         self.task.add_done_callback(self._done)
         registry.attended.add(self)
@@ -83,6 +89,14 @@ class RunTask:
         if self._run and self._has_begun:
             self._run.pausing = True
         else:
+            self.interrupt("suspended")
+
+    def wind_down(self, deadline: float) -> None:
+        """Go on until then, but pause rather than begin a write that might be cut short."""
+        self._deadline = deadline
+        if self._run:
+            self._run.deadline = deadline
+        if self._run and self._is_queued:
             self.interrupt("suspended")
 
     def _cancel_task(self) -> None:
@@ -145,8 +159,8 @@ class RunTask:
         registry, store, key = self._registry, self._registry.store, self.key
         if self._start:
             self._interruptible = False  # Or the store might have a run that nobody ends.
-            if start := await claims.create(store, key, self._start, holder):
-                self._fed = 1
+            if created := await claims.create(store, key, self._start, holder):
+                start, self._is_queued, self._fed = created[0], bool(created[1]), 1
                 run = self._hold(1, EventLog([start]))
                 run.journal.audience.tell(start)
                 return run, start
@@ -168,16 +182,17 @@ class RunTask:
                     return registry.result(events, end)
                 raise StoreError(f"the journal of run {key.run_id!r} has lost its end")
             if not self._closing:
-                claims.check_fit(key, events, registry.parts.strategy_name, self._deps)
+                claims.check_fit(key, stored, registry.parts.strategy_name, self._deps)
             self._interruptible = False
             if await claims.claim(store, record, holder):
+                self._is_queued = bool(stored.conversation) and not self._closing
                 events.extend(await store.read(key, len(events)))
                 return self._hold(record.epoch + 1, events), stored
 
     async def _join(self, record: RunRecord) -> None:
         if self._purpose == "cancel":  # Of each holder, since a release clears the request.
             await self._registry.store.request_cancel(self.key)
-            if holder := self._registry.holding.get(self.key):
+            if holder := self._registry.here(self.key):
                 holder.interrupt()
         if self._feed is None:
             await self._registry.released(record)
@@ -187,8 +202,12 @@ class RunTask:
             self._fed = event.seq or self._fed
 
     def _catch_up(self, events: EventLog) -> None:
-        for event in events[self._fed :] if self._feed else ():
-            self._feed.put(event)  # type: ignore[union-attr]
+        async def read(after: int, limit: int) -> list[Event]:
+            return [events.peek(index) for index in range(after, after + limit)]
+
+        if self._feed:  # The result keeps the events, which the store may drop.
+            self._feed.read = read
+            self._feed.catch_up(self._fed, len(events))
 
     def _hold(self, epoch: int, events: EventLog) -> ActiveRun:
         registry = self._registry
@@ -204,27 +223,13 @@ class RunTask:
             registry.parts.find_tool,
             "abandon" if self._closing else "live",
         )
-        run.interrupt = self.interrupt
+        run.interrupt, run.deadline = self.interrupt, self._deadline
         registry.holding[self.key], self.was_held = run, True
         self.admitted.set()
         return run
 
-    async def _queue(self, conversation: str) -> None:
-        """Wait for the conversation's earlier runs to end, and close those that nobody holds."""
-        registry = self._registry
-        while ahead := await claims.turn_ahead(registry.store, self.key, conversation):
-            if lease.is_held(ahead):
-                await registry.released(ahead)
-            elif (start := await claims.beginning(registry.store, ahead.key)) and start.scheduled:
-                await asyncio.sleep(POLL_SECONDS)  # A worker will come for it.
-            else:
-                await asyncio.wait([closing := RunTask(registry, ahead.key, "abandon").task])
-                if isinstance(closing.exception(), StoreError):
-                    closing.result()
-
     async def _work(self, run: ActiveRun, start: RunStarted) -> Result[Any]:
-        registry, parts = self._registry, self._registry.parts
-        journal, tracing, closing = run.journal, run.tracing, self._closing
+        parts, journal, tracing = self._registry.parts, run.journal, run.tracing
         began = time.perf_counter()
         run.recorded = await journal.load()
         ctx: Context = Context(run, self._deps, start.conversation)
@@ -239,36 +244,24 @@ class RunTask:
         )
         with tracing.current(span) if tracing and span else nullcontext():
             run.log(logging.INFO, "run.started", agent=parts.name, resumed=bool(run.recorded))
-            ending = Ending(ctx, is_new=len(journal.events) == 1 and not start.scheduled)
+            ending = Ending(ctx)
             try:
-                try:
-                    await ctx.record(
-                        RunEntered(trace=traceparent() if tracing else "", format=FORMAT)
-                    )
-                    self._allow_interruption()
-                    if start.conversation and not closing:
-                        await self._queue(start.conversation)
-                    turns = await earlier_turns(registry.store, self.key, start.conversation)
-                    ending.opening = await begin(ctx, parts, start, turns)
-                    self._has_begun = True
-                    await until_it_ends(ctx, parts, ending)
-                finally:
-                    self._interruptible = False
+                await self._carry_out(ctx, start, ending)
             except asyncio.CancelledError:
                 await run.threads_ended(THREAD_GRACE_SECONDS)
                 if self._interruption == "suspended":
-                    await journal.release(Release("running"))
+                    await journal.release(Release("running"), ctx.stamp(Suspended()))
                     raise
                 why = self._interruption or "caller_left"
                 ending.set("cancelled", why, _WHY[why], run.voice.said)
             except Exception as error:
                 is_paused = run.pausing and isinstance(error, Abandoned)
                 if is_paused or (self._retried and self._retried(error)):
-                    await journal.release(Release("running"))
+                    await journal.release(Release("running"), ctx.stamp(Suspended()))
                     if is_paused:
                         raise self._closed() from None
                     raise
-                if closing and isinstance(error, Abandoned | ReplayError | ConflictError):
+                if self._closing and isinstance(error, Abandoned | ReplayError):
                     ending.set("cancelled", "abandoned", _WHY["abandoned"])
                 else:
                     ending.fail(error)
@@ -279,6 +272,69 @@ class RunTask:
             if tracing and span:
                 tracing.ended(span, end, ending.error)
             if ending.error:
+                if self._is_queued and self._start and isinstance(ending.error, ConflictError):
+                    await journal.store.delete(self.key)  # A refused turn leaves no trace.
                 ending.error.result = Result.of(journal.events, end)
                 raise ending.error
-        return registry.result(journal.events, end)
+        return self._registry.result(journal.events, end)
+
+    async def _carry_out(self, ctx: Context, start: RunStarted, ending: Ending) -> None:
+        registry, run = self._registry, ctx.run
+        is_hopeless = run.state.crashes >= crashes.MAX_CRASHES and self._purpose != "revive"
+        try:
+            self._allow_interruption()
+            if self._is_queued and start.conversation:
+                await self._wait_for_turn(
+                    start.conversation, is_patient=self._start is None or start.detached
+                )
+                self._is_queued = False
+            is_suspect = run.state.crashes and not (is_hopeless or self._closing)
+            async with crashes.apart(run) if is_suspect else nullcontext():
+                problem = crashes.set_aside(run) if is_hopeless else None
+                trace = traceparent() if run.tracing else ""
+                await ctx.record(RunEntered(trace=trace, format=FORMAT))
+                if run.recorded:  # Or a crash in what is replayed would not be counted.
+                    await run.journal.flush()
+                turns = await earlier_turns(registry.store, self.key, start.conversation)
+                ending.opening = await begin(ctx, registry.parts, start, turns)
+                if problem:
+                    raise Abandoned if self._closing else problem
+                self._has_begun = True
+                await until_it_ends(ctx, registry.parts, ending)
+        finally:
+            self._interruptible = False
+
+    async def _wait_for_turn(self, conversation: str, *, is_patient: bool) -> None:
+        """Wait for the conversation's earlier runs to end. One that nobody holds is resumed if
+        nobody waited for it, and else closed, since its caller has moved on."""
+        registry, store = self._registry, self._registry.store
+        while True:
+            try:
+                ahead = await claims.turn_ahead(store, self.key, conversation)
+            except ConflictError:
+                if not is_patient:
+                    raise
+                await asyncio.sleep(_PERSON_POLL_SECONDS)
+                continue
+            if ahead is None:
+                return
+            if self._deadline:
+                self._interruption = "suspended"
+                raise asyncio.CancelledError
+            if lease.is_held(ahead):
+                await registry.released(ahead)
+            elif (start := await claims.beginning(store, ahead.key)) and start.scheduled:
+                await asyncio.sleep(POLL_SECONDS)  # A worker will come for it.
+            elif start:
+                await self._take_over(ahead.key, start)
+
+    async def _take_over(self, key: RunKey, start: RunStarted) -> None:
+        registry, deps_for = self._registry, self._registry.deps_for
+        deps = await awaited(deps_for(key.owner or None)) if deps_for else None
+        is_owed = (deps_for or start.detached) and (deps is not None or not start.has_deps)
+        is_owed = is_owed and start.strategy == registry.parts.strategy_name
+        task = RunTask(registry, key, "deliver" if is_owed else "abandon", deps=deps).task
+        await asyncio.wait([task])
+        error = task.exception()
+        if error and (isinstance(error, StoreError) or not getattr(error, "result", None)):
+            raise error

@@ -13,6 +13,7 @@ from fourfold.history import Media
 from fourfold.service.access import User, caller
 from fourfold.service.agui.translation import Translation, answer_field
 from fourfold.service.concealment import concealed_events
+from fourfold.service.event_response import EventResponse
 from fourfold.service.hub import Hub, Served
 from fourfold.service.redaction import for_client
 from fourfold.service.refusals import HttpError
@@ -40,7 +41,7 @@ def router(hub: Hub) -> APIRouter:
         run = served.agent.stream(task, **options)
         hub.admit()
         frames = _frames(hub, run, request, after, served.is_concealed_from(user))
-        return EventSourceResponse(frames, shutdown_grace_period=hub.drain_seconds)
+        return EventResponse(frames, hub.drain_seconds)
 
     return routes
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -241,6 +240,8 @@ class ServerTools(Toolset):
 
     name = "mcp"
 
+    per_loop = True
+
     def __init__(
         self,
         servers: Sequence[tuple[Toolset, Sequence[re.Pattern[str]]]],
@@ -253,13 +254,7 @@ class ServerTools(Toolset):
         self._offer, self._offers_rest = offer, offers_rest
 
     async def open(self) -> None:
-        async with AsyncExitStack() as stack:
-            for server, _ in self._servers:
-                await stack.enter_async_context(server)
-            self._opened = stack.pop_all()
-
-    async def close(self) -> None:
-        await self._opened.aclose()
+        await self.keep(*[server for server, _ in self._servers])
 
     async def tools(self) -> Sequence[Tool]:
         listed = [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -70,17 +69,7 @@ class Catalogue(Resource):
                 raise ConfigurationError(f"two tools are named {made.name!r}")
 
     async def open(self) -> None:
-        async with AsyncExitStack() as stack:
-            for part in (
-                *self._models.values(),
-                *self._embedders.values(),
-                *self.clusters.values(),
-            ):
-                await stack.enter_async_context(part)
-            self._opened = stack.pop_all()
-
-    async def close(self) -> None:
-        await self._opened.aclose()
+        await self.keep(*self._models.values(), *self._embedders.values(), *self.clusters.values())
 
     def model(self, model_id: str) -> Model:
         return named(self._models, model_id, "models")

@@ -103,7 +103,7 @@ class _Reader:
                 outline.end = event
             case m.TextDelta() | m.ReasoningDelta() | m.TextDiscarded():
                 pass
-            case m.Briefing() | m.RunEntered() | m.ActionEnded() | m.Inherited():
+            case m.Briefing() | m.RunEntered() | m.ActionEnded() | m.Inherited() | m.Suspended():
                 pass
             case m.Noted() if not meta.usage:
                 pass

@@ -6,10 +6,12 @@ import asyncio
 import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from fourfold.errors import ConfigurationError, require
+from fourfold.support.lifecycle import LoopLocal
 from fourfold.support.values import Json, shorten
 from fourfold.tools.mcp.results import value_of
 from fourfold.tools.mcp.target import Target
@@ -36,6 +38,10 @@ class MCPTools(Toolset):
         start_timeout: Seconds to connect and list the tools.
         secrets: Values to hide in errors, besides those in `env`, `headers` and the URL's query.
     """
+
+    per_loop = True
+    _replacing = LoopLocal[asyncio.Lock]()
+    _connection: LoopLocal[Connection | None] = LoopLocal()
 
     def __init__(
         self,
@@ -77,7 +83,6 @@ class MCPTools(Toolset):
         self.timeout, self.start_timeout = timeout, start_timeout
         self.skipped: dict[str, str] = {}
         """The tools whose definitions cannot be used, and why."""
-        self._connection: Connection | None = None
 
     def __repr__(self) -> str:
         return f"<MCPTools {self.name!r}>"
@@ -94,7 +99,7 @@ class MCPTools(Toolset):
             await connection.__aexit__()
 
     async def tools(self) -> Sequence[Tool]:
-        if not (connection := self._connection):
+        if not (connection := getattr(self, "_connection", None)):
             raise ConfigurationError(f"open MCP server {self.name!r} first, with `async with`")
         listed = {tool.name: tool for tool in connection.tools}
         self._check_patterns([*listed, *connection.malformed])
@@ -168,21 +173,20 @@ class MCPTools(Toolset):
                 if is_safe and error.fate not in retried:
                     retried.add(error.fate)
                     continue
-                is_unknown = error.fate in ("lost", "unanswered") and not repeatable
-                kind = OutcomeUnknownError if is_unknown else ToolError
+                kind = OutcomeUnknownError if error.fate in ("lost", "unanswered") else ToolError
                 raise kind(f"MCP server {self.name!r}: {str(error).rstrip('.')}.") from None
 
     async def _live_connection(self) -> Connection:
-        async with self._replacing:
-            if self._connection and not self._connection.alive:
-                dead = self._connection
+        async with getattr(self, "_replacing", nullcontext()):
+            if not (connection := getattr(self, "_connection", None)):
+                raise ToolError(f"MCP server {self.name!r} is closed.")
+            if not connection.alive:
                 try:
                     self._connection = await self._connect()
                 except ConfigurationError as error:
                     raise ToolError(str(error)) from None
-                await dead.__aexit__()
-            if not self._connection:
-                raise ToolError(f"MCP server {self.name!r} is closed.")
+                await connection.__aexit__()
+            assert self._connection
             return self._connection
 
     async def _connect(self) -> Connection:

@@ -16,8 +16,8 @@ from fourfold.models.codec import MAX_REPLY_BYTES, Reader, dumps, loads
 from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import failure
 from fourfold.models.remote import with_retries
-from fourfold.models.transport import connect
-from fourfold.support.lifecycle import Resource
+from fourfold.models.transport import Transport, connect
+from fourfold.support.lifecycle import LoopLocal, Resource
 from fourfold.tools.retrieval.results import Vectors
 
 if TYPE_CHECKING:
@@ -75,6 +75,9 @@ class OpenAIEmbedder(Embedder):
         retries: How many times a failed request is sent again.
         timeout: Seconds of silence after which a request has failed.
     """
+
+    per_loop = True
+    _transport = LoopLocal[Transport]()
 
     def __init__(
         self,

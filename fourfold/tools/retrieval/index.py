@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from fourfold.errors import ConfigurationError, require
-from fourfold.support.lifecycle import Resource
+from fourfold.support.lifecycle import LoopLocal, Resource
 from fourfold.support.values import Json, encodable, shorten
 from fourfold.tools.retrieval.embedders import DEFAULT_MODEL, Embedder, resolve_embedder
 from fourfold.tools.retrieval.keywords import has_cjk
@@ -39,6 +39,9 @@ class Index(Resource):
             the default one for a new file.
     """
 
+    per_loop = True
+    _updating = LoopLocal[asyncio.Lock]()
+
     def __init__(
         self, path: str | os.PathLike[str], embedder: Embedder | str | None = None
     ) -> None:
@@ -60,10 +63,7 @@ class Index(Resource):
         self._embedder = self._named or self._resolve(recorded)
         self._database.require_embedder(settings, self._embedder.name)
         self._updating = asyncio.Lock()
-        await self._embedder.__aenter__()
-
-    async def close(self) -> None:
-        await self._embedder.__aexit__()
+        await self.keep(self._embedder)
 
     async def update(
         self,
