@@ -214,15 +214,14 @@ async def test_case_42_only_a_safe_call_is_sent_again(fake, log, name, trusted, 
     assert mcp_fake.calls(log) == [name] * sent + ["put"]
 
 
-@pytest.mark.parametrize(("name", "kind"), [("send", OutcomeUnknownError), ("look", ToolError)])
-async def test_a_call_that_times_out_is_not_sent_again(fake, log, name, kind):
+@pytest.mark.parametrize("name", ["send", "look"])
+async def test_a_call_that_times_out_is_not_sent_again(fake, log, name):
     async with fake(trusted=True, timeout=0.5) as server:
         tools = await named(server)
-        with pytest.raises(ToolError, match=r"no answer within 0\.5 s") as caught:
+        with pytest.raises(OutcomeUnknownError, match=r"no answer within 0\.5 s"):
             await tools[name](hang=True)
         server.timeout = 30
         await tools["put"]()
-    assert caught.type is kind
     # On a slow machine, the time may be up before the first call has left.
     assert sorted(mcp_fake.calls(log)) in (sorted([name, "put"]), ["put"])
 
