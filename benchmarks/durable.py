@@ -1,9 +1,10 @@
 """How stored bytes and resume time grow, and 1,000 durable runs at once. The model is scripted.
 
-Usage: python durable.py [POSTGRES_URL]
+Usage: python durable.py [POSTGRES_URL ...]
 """
 
 import asyncio
+import os
 import sys
 import tempfile
 import time
@@ -39,11 +40,20 @@ async def growth(store: str, steps: int) -> str:
         return f"{(time.perf_counter() - started) * 1e3:,.0f} ms"
 
 
-async def crowd(store: str) -> str:
+async def step_alone(store: str) -> str:
+    async with agent(store, 200) as alone:
+        await alone.run("Warm up")
+        started = time.perf_counter()
+        await alone.run("Add")
+        return f"{(time.perf_counter() - started) * 1e3 / 200:.1f} ms"
+
+
+async def crowd(store: str, *, as_turns: bool) -> str:
     async with agent(store, 5, latency=0.2) as shared:
         await shared.run("Warm up")
+        chats = [os.urandom(8).hex() if as_turns else None for _ in range(1000)]
         wall, cpu = time.perf_counter(), time.process_time()
-        results = await asyncio.gather(*[shared.run("Add") for _ in range(1000)])
+        results = await asyncio.gather(*[shared.run("Add", conversation=chat) for chat in chats])
         assert all(result.status == "completed" for result in results)
         return f"{time.perf_counter() - wall:.1f} s | {time.process_time() - cpu:.1f} s"
 
@@ -54,9 +64,13 @@ def main(folder: Path, postgres: list[str]) -> None:
         file = folder / f"{steps}.db"
         took = asyncio.run(growth(f"sqlite:///{file}", steps))
         print(f"| {steps:,} | {file.stat().st_size // 1024:,} KiB | {took} |")
-    print("\n| Store | Wall time | CPU |\n| --- | --- | --- |")
+    print("\n| Store | Wall time | CPU | As turns: wall time | CPU | A step of a lone run |")
+    print("| --- " * 6 + "|")
     for store in ("memory", f"sqlite:///{folder}/crowd.db", *postgres):
-        print(f"| {store.partition(':')[0]} | {asyncio.run(crowd(store))} |")
+        crowds = [asyncio.run(crowd(store, as_turns=as_turns)) for as_turns in (False, True)]
+        print(
+            "|", " | ".join([store.partition(":")[0], *crowds, asyncio.run(step_alone(store))]), "|"
+        )
 
 
 if __name__ == "__main__":

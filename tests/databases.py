@@ -12,7 +12,8 @@ from support import unavailable
 
 @contextmanager
 def database_url(kind, folder):
-    """The URL of an empty database, "sqlite" or "postgres", which is dropped afterwards."""
+    """The URL of an empty database, which is dropped afterwards: "sqlite", "postgres", or
+    "pgbouncer" for PostgreSQL behind a pooler."""
     name = f"test_{os.urandom(6).hex()}"
     if kind == "sqlite":
         try:
@@ -21,10 +22,19 @@ def database_url(kind, folder):
             for file in Path(folder).glob(f"{name}.db*"):
                 file.unlink(missing_ok=True)
         return
-    assert kind == "postgres", kind
+    assert kind in ("postgres", "pgbouncer"), kind
     server = os.environ.get("FOURFOLD_TEST_POSTGRES")
     if not server:
         unavailable("FOURFOLD_TEST_POSTGRES names no server; .ci/with-postgres starts one")
+    if kind == "pgbouncer":
+        if not (pooler := os.environ.get("FOURFOLD_TEST_PGBOUNCER")):
+            unavailable("FOURFOLD_TEST_PGBOUNCER names no pooler; .ci/with-pgbouncer starts one")
+        _execute(server, f"CREATE DATABASE {name}")  # The pooler passes no search path on.
+        try:
+            yield f"{pooler.rpartition('/')[0]}/{name}"
+        finally:
+            _execute(server, f"DROP DATABASE {name} WITH (FORCE)")
+        return
     # A schema of its own is as empty as a database, and far quicker to make and drop.
     _execute(server, f"CREATE SCHEMA {name}")
     try:

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from functools import partial
 from typing import Any
 
 from fourfold.errors import ConfigurationError, require
 from fourfold.stores import schema
+from fourfold.stores.base import Release, RunKey, RunRecord
+from fourfold.stores.postgres_groups import APPEND, CREATE, Groups, Row
 from fourfold.stores.schema import SPAN, Dialect
-from fourfold.stores.sql import SqlStore
+from fourfold.stores.sql import SqlStore, creation_lock
 from fourfold.stores.statements import Each, Operation, Rows, Steps, T, query
-from fourfold.support.lifecycle import LoopLocal
+from fourfold.support.lifecycle import LoopLocal, settle
 
 SCHEMES = ("postgresql://", "postgres://")
+_MAX_ARGUMENTS = 1000
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{1,5})?"
 _OPTION = r"[\w.]+=[^@#&]*"
 # Strict, because the driver would quote pieces of a misplaced password in its errors.
@@ -39,6 +44,7 @@ class PostgresStore(SqlStore):
         using="",
     )
     _pool = LoopLocal[Any]()
+    _groups = LoopLocal[dict[str, Groups]]()
 
     def __init__(self, url: str, *, connections: int = 10, timeout: float = 30) -> None:
         """`timeout` is how many seconds a call may take, its wait for a connection included."""
@@ -53,6 +59,7 @@ class PostgresStore(SqlStore):
         self._driver = require("asyncpg", extra="postgres")
         self._url = url
         self._connections = connections
+        self._appending: set[object] = set()
         # A process that freezes in a transaction must not keep its locks.
         self._begin = (
             "BEGIN ISOLATION LEVEL READ COMMITTED;"
@@ -61,8 +68,14 @@ class PostgresStore(SqlStore):
 
     async def open(self) -> None:
         self._pool = await self._driver.create_pool(
-            self._url, min_size=0, max_size=self._connections, reset=_leave_as_is
+            self._url,
+            min_size=0,
+            max_size=self._connections,
+            reset=_leave_as_is,
+            statement_cache_size=0,  # Behind a pooler, the next call may meet another session.
         )
+        perform = partial(self._perform, transaction=False)
+        self._groups = {sql: Groups(sql, perform) for sql in (CREATE, APPEND)}
         await super().open()
 
     async def _connect(self) -> None:
@@ -72,7 +85,8 @@ class PostgresStore(SqlStore):
             await self._perform(migrate, transaction=True)
 
     async def close(self) -> None:
-        # No call is in flight, and a polite close would wait for a server that may be gone.
+        # No caller is left, and a polite close would wait for a server that may be gone.
+        await settle([groups.sender for groups in self._groups.values() if groups.sender], grace=0)
         self._pool.terminate()
         await asyncio.sleep(0)  # The loop closes the sockets on its next turn.
 
@@ -90,18 +104,63 @@ class PostgresStore(SqlStore):
                 raise
             return result
 
+    async def create(self, record: RunRecord, first_entry: bytes) -> bool:
+        columns = (*astuple(record)[1:], schema.lock_name(*creation_lock(record)))
+        if await self._in_group(CREATE, record.key, columns, 1, [first_entry]):
+            return True
+        return await super().create(record, first_entry)
+
+    async def append(
+        self,
+        key: RunKey,
+        epoch: int,
+        seq: int,
+        entries: Sequence[bytes],
+        lease_until: float,
+        release: Release | None = None,
+    ) -> bool:
+        self._appending.add(call := object())
+        try:
+            if len(self._appending) > 1:  # One that is alone has a statement that plans quicker.
+                change: Row = (lease_until, None, None, None, None)
+                if release:
+                    resets = None if release.turn is None else release.resets
+                    change = (0, time.time(), release.state, release.turn, resets)
+                columns = (epoch, seq - 1 if entries else None, len(entries), *change)
+                if row := await self._in_group(APPEND, key, columns, seq, entries):
+                    return bool(row[1])
+            return await super().append(key, epoch, seq, entries, lease_until, release)
+        finally:
+            self._appending.remove(call)
+
     async def _append(
         self, update: str, arguments: Sequence[Any], seq: int, entries: Sequence[bytes]
     ) -> Rows:
-        """As one statement it takes one round trip in place of four."""
-        last = len(arguments)
-        sql = (
-            f"WITH run AS ({update}), added AS (INSERT INTO fourfold_entries"
-            f" SELECT id * {SPAN} + ${last + 1} + n - 1, entry"
-            f" FROM run, unnest(${last + 2}::bytea[]) WITH ORDINALITY AS given (entry, n))"
-            " SELECT * FROM run"
-        )
-        return await self._run(query(sql, *arguments, seq, entries))
+        """As one statement, which needs no transaction around it."""
+        if len(entries) > _MAX_ARGUMENTS:
+            return await super()._append(update, arguments, seq, entries)
+        if entries:
+            given = ", ".join(
+                f"({seq + index:d}, ${len(arguments) + index + 1}::bytea)"
+                for index in range(len(entries))
+            )
+            update = (
+                f"WITH run AS ({update}), added AS (INSERT INTO fourfold_entries"
+                f" SELECT id * {SPAN} + seq, entry FROM run,"
+                f" (VALUES {given}) AS given (seq, entry)) SELECT * FROM run"
+            )
+        return await self._run(query(update, *arguments, *entries))
+
+    async def _in_group(
+        self, sql: str, key: RunKey, columns: Row, seq: int, entries: Sequence[bytes]
+    ) -> Row | None:
+        async with self:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    return await self._groups[sql].write(key, columns, seq, entries)
+            except Exception as error:
+                self._explain(error)
+                raise
 
 
 async def _leave_as_is(connection: object) -> None:

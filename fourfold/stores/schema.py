@@ -29,6 +29,11 @@ SPAN = 2**28
 """An entry's position is its run's id * SPAN + its number. With one integer for a key, SQLite
 needs no index beside the table, and an append writes one page fewer."""
 
+RECORD = (
+    "agent, owner, run_id, conversation, task, created, updated, state, epoch, holder, lease_until"
+)
+"""The columns of a `RunRecord`, in its order."""
+
 # Format N is what the first N of these make. Add to them; never change one that was released.
 MIGRATIONS: list[tuple[str, ...]] = [
     (
@@ -63,7 +68,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
 
 def lock(dialect: Dialect, *name: str) -> Steps[None]:
     if dialect.lock:
-        yield dialect.lock, ["\n".join(("fourfold", *name))]
+        yield dialect.lock, [lock_name(*name)]
+
+
+def lock_name(*parts: str) -> str:
+    return "\n".join(("fourfold", *parts))
 
 
 def missing_migrations(dialect: Dialect, place: str) -> Steps[list[tuple[str, ...]]]:

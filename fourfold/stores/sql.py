@@ -23,14 +23,11 @@ from fourfold.stores.base import (
     check_page,
     lease_lost,
 )
-from fourfold.stores.schema import SPAN, Dialect
+from fourfold.stores.schema import RECORD, SPAN, Dialect
 from fourfold.stores.statements import Each, Operation, Rows, Steps, T, query
 
 _KEY = "agent = $1 AND owner = $2 AND run_id = $3"
 _ID = f"(SELECT id FROM fourfold_runs WHERE {_KEY})"
-_RECORD = (
-    "agent, owner, run_id, conversation, task, created, updated, state, epoch, holder, lease_until"
-)
 _DECISION = f"SELECT yes, reason FROM fourfold_decisions WHERE run = {_ID} AND approval = $4"
 # $5 is the length that the holder expects, or null if it adds nothing.
 _HELD = f"{_KEY} AND epoch = $4 AND length = coalesce($5, length) RETURNING id, cancel"
@@ -93,10 +90,9 @@ class SqlStore(Store):
         key, *fields = astuple(record)
 
         def steps() -> Steps[bool]:
-            if record.conversation is not None:  # So that ids are drawn in the order of commits.
-                yield from schema.lock(self._dialect, key.agent, key.owner, record.conversation)
+            yield from schema.lock(self._dialect, *creation_lock(record))
             added = yield (
-                f"INSERT INTO fourfold_runs ({_RECORD})"
+                f"INSERT INTO fourfold_runs ({RECORD})"
                 " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
                 " ON CONFLICT (run_id, agent, owner) DO NOTHING RETURNING id",
                 (*key, *fields),
@@ -108,7 +104,7 @@ class SqlStore(Store):
         return await self._write(steps)
 
     async def get(self, key: RunKey) -> RunRecord | None:
-        rows = await self._run(query(f"SELECT {_RECORD} FROM fourfold_runs WHERE {_KEY}", *key))
+        rows = await self._run(query(f"SELECT {RECORD} FROM fourfold_runs WHERE {_KEY}", *key))
         return _record(rows[0]) if rows else None
 
     async def claim(self, key: RunKey, epoch: int, holder: str, lease_until: float) -> bool:
@@ -269,7 +265,7 @@ class SqlStore(Store):
             where += f" AND substr(run_id, 1, {len(except_prefix)}) <> {bound(except_prefix)}"
         using = self._dialect.using.format(index) if index else ""
         sql = (
-            f"SELECT {_RECORD} FROM fourfold_runs AS run{using}"
+            f"SELECT {RECORD} FROM fourfold_runs AS run{using}"
             f" WHERE {where} ORDER BY id {order} LIMIT $1 OFFSET $2"
         )
         return [_record(row) for row in await self._run(query(sql, *arguments))]
@@ -319,6 +315,13 @@ class SqlStore(Store):
         sql = f"SELECT body FROM fourfold_documents WHERE {_DOCUMENT}"
         rows = await self._run(query(sql, kind, name))
         return rows[0][0] if rows else None
+
+
+def creation_lock(record: RunRecord) -> tuple[str, str, str]:
+    """A turn locks its conversation, so that ids are drawn in the order of commits. Another run
+    locks its id, so that a rival can tell without waiting that it is being created."""
+    key = record.key
+    return key.agent, key.owner, key.run_id if record.conversation is None else record.conversation
 
 
 def _insert(run: int, seq: int, entries: Sequence[bytes]) -> Each:

@@ -12,3 +12,9 @@ def url(request, tmp_path):
 def postgres_url(tmp_path):
     with database_url("postgres", tmp_path) as url:
         yield url
+
+
+@pytest.fixture
+def pooled_url(tmp_path):
+    with database_url("pgbouncer", tmp_path) as url:
+        yield url

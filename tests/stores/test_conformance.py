@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from fourfold.stores import MemoryStore, resolve_store
+from fourfold.stores import MemoryStore, RunKey, resolve_store
 from fourfold.testing.conformance import STORE_CHECKS
 
 
@@ -12,6 +14,23 @@ async def test_memory(check):
 @pytest.mark.parametrize("check", STORE_CHECKS)
 async def test_databases(check, url):
     await check(resolve_store(url))
+
+
+@pytest.mark.parametrize("check", STORE_CHECKS)
+async def test_behind_pgbouncer(check, pooled_url):
+    """Each append has company, so these check the statement that appends share."""
+    store = resolve_store(pooled_url)
+    append = store.append
+
+    async def in_company(*arguments):
+        other = append(RunKey("no", "such", "run"), 1, 0, [], 0)
+        _, outcome = await asyncio.gather(other, append(*arguments), return_exceptions=True)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    store.append = in_company
+    await check(store)
 
 
 async def test_the_checks_catch_a_store_that_ignores_epochs():
