@@ -26,6 +26,7 @@ done
 $python scale.py
 "$venvs/autogen/bin/python" bus_autogen.py
 $python plans.py
+$python limits.py
 [ ! -e "$puzzles" ] || $python game24.py "$puzzles"
 $python durable.py "$FOURFOLD_TEST_POSTGRES"
 $python large_store.py

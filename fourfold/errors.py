@@ -19,7 +19,7 @@ class ConfigurationError(FourfoldError, ValueError):
 
 
 class ModelError(FourfoldError):
-    """The provider refused a request, or stayed unavailable through every retry."""
+    """The provider refused a request, or stayed unavailable for too long."""
 
     def __init__(
         self,
@@ -28,11 +28,14 @@ class ModelError(FourfoldError):
         status: int | None = None,
         retryable: bool = False,
         retry_after: float | None = None,
+        reached: bool = True,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.retryable = retryable
         self.retry_after = retry_after
+        self.reached = reached
+        """False if nothing at the address was found to speak the provider's API."""
 
 
 class ContextOverflowError(ModelError):

@@ -25,7 +25,7 @@ _PLAIN = (str, bytes, int, float, Decimal, date, time, timedelta, UUID, PurePath
 _DATA = (*_PLAIN, tuple, list, dict, set, frozenset, re.Pattern, SimpleNamespace, BaseModel)
 # Where built-in models and toolsets keep arguments under other names. A test varies each one.
 _KEPT_AS = ("_settings", "_target", "_endpoint", "_encode", "_opening", "models")
-_NOT_SETTINGS = {"store", "telemetry", "client", "api_key", "retries", "validator"}
+_NOT_SETTINGS = {"store", "telemetry", "client", "api_key", "retries", "patience", "validator"}
 
 
 def fingerprint(*values: object) -> str:

@@ -31,7 +31,7 @@ from fourfold.telemetry.logs import log
 
 Find = Callable[[str], Awaitable[Agent[Any, Any] | None]]
 OUTAGE_ATTEMPTS = 8
-"""About two minutes of a provider's outage are waited out before the run fails."""
+"""Each lasts as long as the model's patience, and the pauses between them add 90 seconds."""
 _BEAT = HEARTBEAT_TIMEOUT / 5
 
 

@@ -26,7 +26,8 @@ class AnthropicModel(RemoteModel):
         client: An async Anthropic client, an `httpx.AsyncClient` or an `aiohttp.ClientSession`.
             It is never closed here.
         max_tokens: The longest reply, thinking included.
-        retries: How many times a failed request is sent again.
+        retries: How many times a failed request is sent again. By default `patience` decides.
+        patience: Seconds for which a provider that does nothing but fail is waited for: 60.
         timeout: Seconds of silence after which a request has failed.
         effort: "high" by default, on models that have it.
         cache: Whether to use the prompt cache.
@@ -43,7 +44,8 @@ class AnthropicModel(RemoteModel):
         api_key: str | None = None,
         client: Any = None,
         max_tokens: int | None = None,
-        retries: int = 2,
+        retries: int | None = None,
+        patience: float | None = None,
         timeout: float = 600.0,
         context_window: int | None = None,
         prices: Prices | None = None,
@@ -74,6 +76,7 @@ class AnthropicModel(RemoteModel):
             Endpoint(base_url, "/v1/messages", api_key, headers or {}),
             client=client,
             retries=retries,
+            patience=patience,
             timeout=timeout,
             context_window=context_window,
             prices=prices,

@@ -63,7 +63,10 @@ class Listener:
     def reasoning(self, piece: str) -> None: ...
 
     def retry(self, error: ModelError, delay: float) -> None:
-        """The request is sent again after `delay` seconds. Whatever was heard so far is void."""
+        """The request is sent again, in `delay` seconds or more. What was heard so far is void."""
+
+    def waited(self, model: str, seconds: float) -> None:
+        """The request was held back for so long, because that model was busy or down."""
 
 
 @dataclass(slots=True)
@@ -75,6 +78,8 @@ class ModelRequest:
     """The JSON Schema of the final answer, to enforce where the provider can. The prompt already
     states it and the caller validates, so a model may ignore it."""
     listener: Listener = Listener()  # noqa: RUF009 - it has no state
+    has_fallback: bool = False
+    """Another model stands by, so this one should not wait long for its provider."""
 
 
 class Model(Resource, ABC):

@@ -21,7 +21,8 @@ class OpenAIChatModel(RemoteModel):
     Args:
         api_key: Only OpenAI itself needs one. "" sends none, whatever the environment holds.
         client: An `httpx.AsyncClient` or an `aiohttp.ClientSession`. It is never closed here.
-        retries: How many times a failed request is sent again.
+        retries: How many times a failed request is sent again. By default `patience` decides.
+        patience: Seconds for which a provider that does nothing but fail is waited for: 60.
         timeout: Seconds of silence after which a request has failed.
         limit_field: The name under which `max_tokens` is sent. By default it goes by the host.
         enforce_schema: Send the answer's schema as `response_format` when no tool can be called.
@@ -38,7 +39,8 @@ class OpenAIChatModel(RemoteModel):
         api_key: str | None = None,
         client: Any = None,
         max_tokens: int | None = None,
-        retries: int = 2,
+        retries: int | None = None,
+        patience: float | None = None,
         timeout: float = 600.0,
         context_window: int | None = None,
         prices: Prices | None = None,
@@ -55,6 +57,7 @@ class OpenAIChatModel(RemoteModel):
             Endpoint(base_url, "/chat/completions", api_key, headers or {}),
             client=client,
             retries=retries,
+            patience=patience,
             timeout=timeout,
             context_window=context_window,
             prices=prices,

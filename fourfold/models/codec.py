@@ -153,4 +153,5 @@ class Reader(ABC):
 
 
 def _unreadable(error: Exception) -> ModelError:
-    return ModelError(f"the reply is malformed ({type(error).__name__})", retryable=True)
+    problem = f"the reply is malformed ({type(error).__name__})"
+    return ModelError(problem, retryable=True, reached=False)

@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from fourfold.errors import ConfigurationError
+from fourfold.support.values import digest
+
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 class Endpoint:
@@ -34,3 +37,8 @@ class Endpoint:
             self.secrets.append(password or user)
         # The last word, so that the token of "Bearer <token>" is also found on its own.
         self.secrets += [value.rpartition(" ")[2] for value in self.headers.values()]
+
+    def account(self, client_headers: Mapping[str, str]) -> str:
+        """A digest of the address and the credentials, by which providers count requests."""
+        sent = {name.lower(): value for name, value in client_headers.items()} | self.headers
+        return digest(self.base_url + self.path, self.key, *(sent.get(n, "") for n in _KEY_HEADERS))

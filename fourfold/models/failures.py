@@ -18,11 +18,20 @@ _OVERFLOW = re.compile(
     r"|context size has been exceeded|input token count.{0,40}exceeds",
     re.IGNORECASE,
 )
-_OUT_OF_CREDIT = re.compile("insufficient_quota|enforced_spend_limit_reached")
+_BEYOND_THE_ACCOUNT = re.compile(
+    "insufficient_quota|enforced_spend_limit_reached|Request too large for"
+)
+"""No credit, or one request that is larger than the whole rate limit."""
 _CALLERS_FAULT = re.compile("invalid_request|validation|authenticat|permission|not_found|billing")
 _CREDENTIAL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\w\?)\w[\w.-]*=\S+|\bsk-[\w*.-]{6,}")
+_UNOPENED_IN_AIOHTTP = ("ClientConnectorError", "ConnectionTimeoutError", "InvalidURL")
+_UNOPENED_IN_HTTPX = ("ConnectError", "ConnectTimeout")
 _SHORTEST_SECRET = 6
 _LONGEST_BODY = 20_000
+
+
+class PostponedError(ModelError):
+    """The model had patience left, and made way for its fallback."""
 
 
 def failure(payload: Any, status: int, headers: Mapping[str, str]) -> ModelError:
@@ -38,7 +47,7 @@ def failure(payload: Any, status: int, headers: Mapping[str, str]) -> ModelError
     line = f"{label}: {message}" if message else label
     if code == 413 or (code != 429 and _OVERFLOW.search(everything)):
         return ContextOverflowError(line, status=status)
-    if _OUT_OF_CREDIT.search(everything):
+    if _BEYOND_THE_ACCOUNT.search(everything):
         retryable = False
     elif status >= 300 and (advice := headers.get("x-should-retry")) in ("true", "false"):
         retryable = advice == "true"
@@ -46,7 +55,13 @@ def failure(payload: Any, status: int, headers: Mapping[str, str]) -> ModelError
         retryable = code in (408, 409, 429) or code >= 500
     else:
         retryable = not _CALLERS_FAULT.search(str(fields.get("type")))
-    return ModelError(line, status=status, retryable=retryable, retry_after=_retry_after(headers))
+    return ModelError(
+        line,
+        status=status,
+        retryable=retryable,
+        retry_after=_retry_after(headers),
+        reached=status >= 300 or isinstance(payload, dict | list),  # Or else it is a web page.
+    )
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -61,9 +76,14 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def connection_failure(error: BaseException) -> ModelError:
+    chain = [error]
     while isinstance(error.__cause__, Exception):  # The innermost says what happened.
-        error = error.__cause__
-    return ModelError(f"connection failed: {str(error) or type(error).__name__}", retryable=True)
+        chain.append(error := error.__cause__)
+    kinds = {kind.__name__ for link in chain for kind in type(link).__mro__}
+    # The bridge from aiohttp calls a connection that broke a ConnectError too.
+    unopened = _UNOPENED_IN_AIOHTTP if "ClientError" in kinds else _UNOPENED_IN_HTTPX
+    problem = f"connection failed: {str(error) or type(error).__name__}"
+    return ModelError(problem, retryable=True, reached=kinds.isdisjoint(unopened))
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from fourfold.errors import ModelError
 from fourfold.models.base import Model, ModelRequest, Reply
+from fourfold.models.failures import PostponedError
 from fourfold.models.resolve import resolve_model
 
 
 class FallbackModel(Model):
-    """Asks each model in turn while they are unavailable, once each has used up its retries.
+    """Asks each model in turn while they are unavailable, and waits long only for the last.
 
     A bad key or a bad request raises at once: hiding it would move all traffic, unnoticed.
     """
@@ -31,11 +34,26 @@ class FallbackModel(Model):
         self._measure()  # A local model knows its window only once it is loaded.
 
     async def complete(self, request: ModelRequest) -> Reply:
+        hurried, postponed = replace(request, has_fallback=True), []
         for model in self.models[:-1]:
+            try:
+                return await model.complete(hurried)
+            except ModelError as error:
+                _move_on(error, request)
+                if isinstance(error, PostponedError):
+                    postponed.append(model)
+        # With nowhere else to go, a model gets all its patience.
+        model = self.models[-1]
+        for earlier in postponed:
             try:
                 return await model.complete(request)
             except ModelError as error:
-                if not error.retryable:
-                    raise
-                request.listener.retry(error, 0.0)
-        return await self.models[-1].complete(request)
+                _move_on(error, request)
+            model = earlier
+        return await model.complete(request)
+
+
+def _move_on(error: ModelError, request: ModelRequest) -> None:
+    if not error.retryable:
+        raise error
+    request.listener.retry(error, 0.0)

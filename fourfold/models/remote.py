@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import random
 import sys
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from importlib import import_module
+from time import monotonic
 from typing import Any, TypeVar
 
 import anyio
@@ -17,13 +17,13 @@ from fourfold.models.base import Listener, Model, ModelRequest, Reply
 from fourfold.models.codec import Reader
 from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import redact
+from fourfold.models.gate import gate_for
+from fourfold.models.patience import Wait
 from fourfold.models.prices import Prices, Tariff
 from fourfold.models.transport import Transport, connect
 from fourfold.support.lifecycle import LoopLocal
 
 T = TypeVar("T")
-MAX_RETRY_AFTER = 60.0
-"""A server that asks for a longer wait is out of service, and a fallback should take over."""
 _OWN_FIELDS = {"messages", "system", "tools", "tool_choice", "stream"}
 
 
@@ -42,7 +42,8 @@ class RemoteModel(Model):
         endpoint: Endpoint,
         *,
         client: Any,
-        retries: int,
+        retries: int | None,
+        patience: float | None,
         timeout: float,
         context_window: int | None,
         prices: Prices | None,
@@ -50,12 +51,13 @@ class RemoteModel(Model):
     ) -> None:
         if not name:
             raise ConfigurationError("a model needs a name")
-        if retries < 0 or not (timeout and timeout > 0):
-            raise ConfigurationError("retries may not be negative, and timeout is above 0 seconds")
+        if not (timeout and timeout > 0):
+            raise ConfigurationError("timeout is a number of seconds above 0")
         if clash := _OWN_FIELDS.intersection(extra or ()):
             raise ConfigurationError(f"extra= may not set {', '.join(sorted(clash))}")
         self.name = name
         self.retries = retries
+        self._sender = Sender(name, endpoint, retries, patience, client)
         self._endpoint = endpoint
         self._client = client
         self._timeout = timeout
@@ -102,39 +104,67 @@ class RemoteModel(Model):
             return reader.finish()
 
         async with self:
-            return await with_retries(
-                once, self.retries, self.name, self._endpoint, request.listener
-            )
+            return await self._sender.send(once, request.listener, request.has_fallback)
 
 
-async def with_retries(
-    once: Callable[[], Awaitable[T]],
-    retries: int,
-    name: str,
-    endpoint: Endpoint,
-    listener: Listener,
-) -> T:
-    attempt = 0
-    while True:
+class Sender:
+    """Takes one model's requests through the provider's gate, until they succeed or it gives up."""
+
+    def __init__(
+        self,
+        name: str,
+        endpoint: Endpoint,
+        retries: int | None,
+        patience: float | None,
+        client: Any = None,
+    ) -> None:
+        if not (retries is None or (isinstance(retries, int) and retries >= 0)):
+            raise ConfigurationError(f"retries is a whole number from 0 up, not {retries!r}")
+        if not (patience is None or (isinstance(patience, int | float) and patience > 0)):
+            raise ConfigurationError(f"patience is a number of seconds above 0, not {patience!r}")
+        self._name, self._endpoint = name, endpoint
+        self._retries, self._patience = retries, patience
+        self._key = name, endpoint.account(getattr(client, "headers", {}))
+        self._made = monotonic()
+
+    async def send(
+        self, once: Callable[[], Awaitable[T]], listener: Listener, has_fallback: bool = False
+    ) -> T:
+        gate = gate_for(self._key)
+        ticket = gate.arrive(self._made)
+        wait: Wait | None = None
         try:
-            return await once()
-        except ModelError as error:
-            error.args = (f"{name} at {endpoint.host}: {redact(str(error), endpoint.secrets)}",)
-            error.__context__ = None  # The HTTP library's error holds the request.
-            delay = _delay(error, attempt) if attempt < retries else None
-            if delay is None:
-                raise
-            listener.retry(error, delay)
-        attempt += 1
-        await asyncio.sleep(delay)
+            while True:
+                if not ticket.attempt:
+                    wait = wait or Wait(gate, ticket, self._retries, self._patience, has_fallback)
+                    await wait.for_turn(self._name, listener)
+                sent = monotonic()
+                try:
+                    result = await once()
+                except ModelError as error:
+                    said = redact(str(error), self._endpoint.secrets)
+                    error.args = (f"{self._name} at {self._endpoint.host}: {said}",)
+                    error.__context__ = None  # The HTTP library's error holds the request.
+                    gate.settle(ticket, error)
+                    is_last = self._retries is not None and ticket.failures > self._retries
+                    if is_last or (delay := _delay(error, ticket.failures - 1)) is None:
+                        raise
+                    wait = wait or Wait(gate, ticket, self._retries, self._patience, has_fallback)
+                    wait.put_off(error, sent, delay)
+                    listener.retry(error, delay)
+                else:
+                    gate.settle(ticket)
+                    return result
+        finally:
+            gate.leave(ticket)
 
 
 def _delay(error: ModelError, attempt: int) -> float | None:
     """Seconds until the next attempt, spread so that runs which failed together part company."""
     if not error.retryable:
         return None
+    backoff = 0.5 * (1 << min(attempt, 4)) * random.uniform(0.5, 1)
     if error.retry_after is None:
-        return 0.5 * (1 << min(attempt, 4)) * random.uniform(0.5, 1)
-    if error.retry_after > MAX_RETRY_AFTER:
-        return None
-    return error.retry_after * random.uniform(1, 1.2)
+        return backoff
+    # A server that keeps asking for no wait at all is not hammered for a minute.
+    return max(error.retry_after * random.uniform(1, 1.2), backoff if attempt > 1 else 0)

@@ -59,7 +59,8 @@ class TextProtocol(Model):
         if not request.history.tools.specs:
             return await self.model.complete(request)
         stream = _AnswerStream(request.listener)
-        reply = await self.model.complete(ModelRequest(_as_text(request), listener=stream))
+        plain = ModelRequest(_as_text(request), listener=stream, has_fallback=request.has_fallback)
+        reply = await self.model.complete(plain)
         reply = _read(reply, request)
         if not reply.message.calls and not reply.message.native:
             stream.finish(reply.message.text)
@@ -181,6 +182,9 @@ class _AnswerStream(Listener):
     def retry(self, error: ModelError, delay: float) -> None:
         self._restart()
         self._listener.retry(error, delay)
+
+    def waited(self, model: str, seconds: float) -> None:
+        self._listener.waited(model, seconds)
 
     def text(self, piece: str) -> None:
         if self._done:

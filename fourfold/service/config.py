@@ -58,6 +58,7 @@ class ModelEntry(EmbedderEntry):
     context_window: Positive | None = None
     timeout: Amount | None = None
     retries: Count | None = None
+    patience: Amount | None = None
     extra: Json | None = None
 
 

@@ -25,6 +25,7 @@ _TOKENS = [4**n for n in range(14)]
 _HISTOGRAMS = {
     "gen_ai.client.operation.duration": ("s", "Model calls, with their retries", _SECONDS),
     "gen_ai.client.token.usage": ("{token}", "Tokens of each model call", _TOKENS),
+    "fourfold.model.wait.duration": ("s", "Waits for a model that is busy or down", _SECONDS),
     "gen_ai.execute_tool.duration": ("s", "Tool calls, with their read-backs", _SECONDS),
     "gen_ai.invoke_agent.duration": ("s", "Runs, from a start or resume to an end", _SECONDS),
 }
@@ -78,6 +79,9 @@ class Metrics:
         if usage.cost:
             self._record("fourfold.cost", usage.cost, labels)
         return reply
+
+    def waited(self, model: str, seconds: float) -> None:
+        self._record("fourfold.model.wait.duration", seconds, {"gen_ai.request.model": model})
 
     def replied(self, request: m.Request[Any], reply: object, seconds: float) -> None:
         if isinstance(reply, m.Observation):

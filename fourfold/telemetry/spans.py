@@ -333,6 +333,11 @@ def note_retry(status: int | None, delay: float) -> None:
     trace.get_current_span().add_event("fourfold.retry", attributes)
 
 
+def note_wait(model: str, seconds: float) -> None:
+    attributes: Json = {"gen_ai.request.model": model, "fourfold.wait.duration": seconds}
+    trace.get_current_span().add_event("fourfold.wait", attributes)
+
+
 def traceparent() -> str:
     """The current span as a W3C header value, or "" outside a trace."""
     carrier: dict[str, str] = {}

@@ -19,7 +19,7 @@ REMOTE = {
     "context_window": 7777,
     "extra": {"seed": 1},
 }
-SAME_ANSWERS = {"api_key", "client", "retries", "timeout", "headers", "prices"}
+SAME_ANSWERS = {"api_key", "client", "retries", "patience", "timeout", "headers", "prices"}
 # For each class: its usual arguments, changes that matter, and arguments that need not.
 CLASSES = {
     AnthropicModel: ({"name": "m"}, REMOTE | {"effort": "low", "cache": False}, SAME_ANSWERS),

@@ -83,15 +83,16 @@ async def test_case_39_a_fault_in_mid_stream_is_retried(connect, fault, no_waiti
         request = ask()
         reply = await (await connect(server.url)).complete(request)
     assert reply.message.text == "Good" and request.listener.pieces == ["Good"]
-    assert len(request.listener.retries) == 1
+    [(error, _)] = request.listener.retries
+    assert error.reached
 
 
 async def test_case_40_two_retries_are_three_requests(connect, no_waiting):
-    async with ScriptedServer(lambda _: refused(429, retry_after="2")) as server:
+    async with ScriptedServer(lambda _: refused(429, retry_after_ms="20")) as server:
         with pytest.raises(ModelError) as raised:
             await (await connect(server.url, retries=2)).complete(ask())
     assert len(server.requests) == 3 and raised.value.status == 429
-    assert all(2 <= delay <= 2.4 for delay in no_waiting) and len(set(no_waiting)) == 2
+    assert all(0.02 <= delay <= 0.024 for delay in no_waiting) and len(set(no_waiting)) == 2
 
 
 @pytest.mark.parametrize(
@@ -103,6 +104,7 @@ async def test_case_40_two_retries_are_three_requests(connect, no_waiting):
         refused(429, retry_after="3600"),
         refused(429, retry_after="Fri, 01 Jan 2100 00:00:00 GMT"),
         Raw(429, {"error": {"message": "Pay up", "code": "insufficient_quota"}}),
+        refused(429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000"),
         refused(307, location="/v1/messages"),
     ],
 )
@@ -143,7 +145,7 @@ async def test_an_unreachable_server_is_one_line(connect):
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(ModelError, match=f"^m at {address}: connection failed: .+$") as raised:
             await (await connect(f"http://{address}", retries=0)).complete(ask())
-    assert raised.value.retryable
+    assert raised.value.retryable and not raised.value.reached
 
 
 @pytest.mark.parametrize("connect", ALL[:-1], indirect=True, ids="-".join)
@@ -177,11 +179,14 @@ async def test_an_empty_key_keeps_the_variables_key_from_a_gateway(variable, mon
         {"headers": {"x-user\n": "7"}},
         {"base_url": "http://127.0.0.1/v1\x00"},
         {"timeout": None},
+        {"patience": 0},
+        {"patience": "60"},
+        {"retries": 1.5},
         {"timeout": float("nan")},
     ],
 )
 def test_a_bad_setting_is_refused_at_once(options):
-    with pytest.raises(ConfigurationError, match=r"header|base_url|timeout"):
+    with pytest.raises(ConfigurationError, match=r"header|base_url|timeout|patience|retries"):
         OpenAIChatModel("m", **options)
 
 

@@ -9,9 +9,10 @@ from scenarios import SCENARIOS, World, crashed, reflexion, stuck
 
 from fourfold import Actor, Agent, FourfoldError, Telemetry, TextDelta, tool
 from fourfold.messages import EventsDropped
+from fourfold.models import TextProtocol
 from fourfold.models.base import Usage
 from fourfold.stores import MemoryStore
-from fourfold.testing import ScriptedModel, call
+from fourfold.testing import Raw, ScriptedModel, ScriptedServer, call
 
 
 class Meters:
@@ -141,3 +142,12 @@ print("opentelemetry.metrics" in sys.modules)
     assert ("fourfold.runs" in done.stderr) is measured
     assert "warning" not in done.stderr
     assert variables or done.stdout == "False\n"
+
+
+async def test_only_a_request_that_waited_for_its_provider_is_measured_as_waiting(meters):
+    busy = Raw(429, "", {"retry-after-ms": "20"})
+    async with ScriptedServer("Final Answer: 1", busy, "Final Answer: 2") as server:
+        model = TextProtocol(server.chat("m"))
+        agent = Agent(model, tools=[tool(lambda: 1, name="one")], telemetry=meters.settings)
+        assert [(await agent.run("go")).output for _ in range(2)] == ["1", "2"]
+    assert meters.by("fourfold.model.wait.duration", "gen_ai.request.model", "count") == {"m": 1}

@@ -222,7 +222,16 @@ async def test_a_key_that_the_provider_echoes_appears_nowhere(traces, caplog, di
     assert "scripted-key" not in traces.dump() + caplog.text
     [chat] = traces.named("chat m")
     assert chat.attributes["error.type"] == "ModelError"
-    assert [event.attributes["http.response.status_code"] for event in chat.events] == [429]
+    assert chat.events[0].attributes["http.response.status_code"] == 429
+
+
+async def test_a_wait_for_the_provider_is_an_event_of_the_chat_span(traces):
+    async with ScriptedServer(Raw(429, "", {"retry-after-ms": "20"}), "Hi") as server:
+        await Agent(server.chat("m"), telemetry=traces.settings()).run("go")
+    retry, wait = traces.named("chat m")[0].events
+    assert (retry.name, wait.name) == ("fourfold.retry", "fourfold.wait")
+    assert wait.attributes["gen_ai.request.model"] == "m"
+    assert wait.attributes["fourfold.wait.duration"] > 0
 
 
 async def test_a_pause_is_no_error_and_the_resume_links_to_it(traces):

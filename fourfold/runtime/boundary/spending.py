@@ -12,7 +12,6 @@ from fourfold.runtime.boundary.position import Position, Seat
 from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.bus.listeners import Silence
 
-_SILENCE = Silence()
 _LONGEST_REPLY = 4096
 """In tokens, for a model that names no limit."""
 
@@ -49,7 +48,7 @@ async def complete(at: Position, spent: list[Usage], model: Model, request: Mode
     for seat in seats:
         seat.requests, seat.tokens = seat.requests + 1, seat.tokens + tokens
         seat.cost.append(cost)
-    request.listener = _SILENCE if at.quiet else run.voice
+    request.listener = Silence(run.metrics) if at.quiet else run.voice
     usage = None
     try:
         call = _traced(at, model, request) if run.tracing else model.complete(request)

@@ -10,7 +10,7 @@ from fourfold.models.base import Listener
 from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.bus.routing import Bus
 from fourfold.telemetry.metrics import Metrics
-from fourfold.telemetry.spans import note_retry
+from fourfold.telemetry.spans import note_retry, note_wait
 
 
 class Audience:
@@ -33,14 +33,23 @@ class Audience:
 class Silence(Listener):
     """For model calls whose text is not meant for the caller."""
 
+    def __init__(self, metrics: Metrics | None) -> None:
+        self._metrics = metrics
+
     def retry(self, error: ModelError, delay: float) -> None:
         note_retry(error.status, delay)
+
+    def waited(self, model: str, seconds: float) -> None:
+        note_wait(model, seconds)
+        if self._metrics:
+            self._metrics.waited(model, seconds)
 
 
 class Voice(Silence):
     """Streams the run's text, and remembers the part that is not yet settled."""
 
     def __init__(self, audience: Audience, run_id: str) -> None:
+        super().__init__(audience.metrics)
         self._audience = audience
         self._meta = Meta(run_id=run_id)
         self._pieces: list[str] = []

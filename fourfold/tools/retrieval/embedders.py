@@ -15,7 +15,7 @@ from fourfold.models.base import Listener
 from fourfold.models.codec import MAX_REPLY_BYTES, Reader, dumps, loads
 from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import failure
-from fourfold.models.remote import with_retries
+from fourfold.models.remote import Sender
 from fourfold.models.transport import Transport, connect
 from fourfold.support.lifecycle import LoopLocal, Resource
 from fourfold.tools.retrieval.results import Vectors
@@ -72,7 +72,8 @@ class OpenAIEmbedder(Embedder):
 
     Args:
         api_key: Only OpenAI itself needs one. "" sends none, whatever the environment holds.
-        retries: How many times a failed request is sent again.
+        retries: How many times a failed request is sent again. By default `patience` decides.
+        patience: Seconds for which a provider that does nothing but fail is waited for: 60.
         timeout: Seconds of silence after which a request has failed.
     """
 
@@ -86,14 +87,16 @@ class OpenAIEmbedder(Embedder):
         base_url: str | None = None,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
-        retries: int = 4,
+        retries: int | None = None,
+        patience: float | None = None,
         timeout: float = 60.0,
     ) -> None:
         base_url = base_url or os.getenv("OPENAI_BASE_URL") or f"https://{_OPENAI}/v1"
         api_key = os.getenv("OPENAI_API_KEY", "") if api_key is None else api_key
         self.name = f"openai:{model}"
         self._endpoint = Endpoint(base_url, "/embeddings", api_key, headers or {})
-        self._model, self._retries, self._timeout = model, retries, timeout
+        self._model, self._timeout = model, timeout
+        self._sender = Sender(self.name, self._endpoint, retries, patience)
 
     async def open(self) -> None:
         endpoint = self._endpoint
@@ -118,7 +121,7 @@ class OpenAIEmbedder(Embedder):
             await self._transport.post(body, cast(Reader, response))
             return response.vectors(len(texts))
 
-        return await with_retries(once, self._retries, self.name, self._endpoint, Listener())
+        return await self._sender.send(once, Listener())
 
 
 class _Response:
