@@ -13,7 +13,7 @@ from typing import Any, Generic, Self, TypedDict, Unpack
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeForm
 
-from fourfold.errors import ConfigurationError, FourfoldError
+from fourfold.errors import ConfigurationError
 from fourfold.history import ChatMessage, Media
 from fourfold.messages import Event, RunEnded, RunStarted
 from fourfold.models import Model, resolve_model
@@ -62,7 +62,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     parameters: Mapping[str, Any] | None
     """Named JSON values for a flow's templates."""
     revive: bool
-    """When resuming: go on even with a run that was cancelled on purpose."""
+    """When resuming: go on even with a run that was cancelled on purpose, or set aside."""
 
 
 class Agent(Generic[Output, Deps]):
@@ -168,10 +168,10 @@ class Agent(Generic[Output, Deps]):
         resumed = []
         for record in await orphans(self.store, self.name):
             owner, run_id = record.key.owner or None, record.key.run_id
-            made: Any = await awaited(deps(owner)) if deps else None
             try:
+                made: Any = await awaited(deps(owner)) if deps else None
                 resumed.append(await self.start(None, run_id=run_id, owner=owner, deps=made))
-            except FourfoldError as error:  # One that cannot go on must not keep back the rest.
+            except Exception as error:  # One that cannot go on must not keep back the rest.
                 log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)
         return resumed
 
@@ -196,7 +196,7 @@ class Agent(Generic[Output, Deps]):
         revive: bool = False,
     ) -> Result[Output]:
         """Go on from the journal. No finished model or tool call is made again. A run that was
-        cancelled on purpose stays so, unless `revive` is True."""
+        cancelled on purpose, or set aside, stays so, unless `revive` is True."""
         options: Any = {"run_id": run_id, "deps": deps, "owner": owner, "revive": revive}
         return await self.run(None, **options)  # type: ignore[arg-type]
 

@@ -184,8 +184,8 @@ def _go_on(run: StoredRun, flags: AgentOptions, terminal: Terminal, before: Any 
     built = build(_options(run, flags), run.store)
     if state_of(run.record) == "running":
         notice("Another process is working on this run, so this one follows it.")
-    # Ctrl-C cancels a run, and `resume` takes that back. A decision does not.
-    revive = before is None and run.record.state == "cancelled"
+    # `resume` takes back a Ctrl-C, and a setting aside. A decision does not.
+    revive = before is None and run.record.state in ("cancelled", "error")
     Watch(built, run.record.key, terminal, len(run.events), revive).to_the_end(before=before)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from typing import Any, Generic, Self, Unpack
 
@@ -14,13 +14,13 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from fourfold.agent import Agent, RunOptions, Task
-from fourfold.errors import ConfigurationError, FourfoldError, LeaseLostError
+from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.fleet.workflow import SIGNAL, WORKFLOW
 from fourfold.messages import Event, RunStarted
 from fourfold.runtime.runs import claims
 from fourfold.runtime.runs.registry import POLL_SECONDS
 from fourfold.state.result import Output, Result
-from fourfold.stores.base import Decision, Release, RunKey
+from fourfold.stores.base import Decision, RunKey
 from fourfold.support.lifecycle import Resource
 from fourfold.support.values import digest
 from fourfold.telemetry.spans import traceparent
@@ -170,9 +170,7 @@ class FleetAgent(Agent[Output, Deps]):
                 return True
             if not await claims.goes_on(store, record, events, purpose):
                 return False
-            if await claims.claim(store, record, holder=""):
-                with suppress(LeaseLostError):  # A worker that a decision woke has it already.
-                    await store.append(key, record.epoch + 1, 0, [], 0, Release("running"))
+            if await claims.hand_on(store, record, len(events), purpose):
                 return True
 
     async def wait(self, run_id: str, *, owner: str | None = None) -> Result[Output]:

@@ -65,6 +65,8 @@ class RunEntered(Event):
     """The W3C traceparent of this part's span."""
     format: int = 1
     """Of the entries that follow."""
+    revived: bool = False
+    """A person asked for it to go on, although it was cancelled or set aside."""
 
 
 class Suspended(Event):

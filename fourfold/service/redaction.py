@@ -21,6 +21,7 @@ from fourfold.messages import (
     Thought,
     Verdict,
 )
+from fourfold.runtime.runs.crashes import SET_ASIDE
 from fourfold.state.result import Result
 
 _MODELS_MISTAKES = ("", "unknown_tool", "invalid_arguments")
@@ -73,7 +74,7 @@ def _changes(event: Event) -> dict[str, Any]:
 
 
 def _ending(end: Halted | RunEnded | Result[Any]) -> dict[str, Any]:
-    if end.status == "completed":
+    if end.status == "completed" or end.detail == SET_ASIDE:
         return {}
     detail = _FAILURES.get(end.reason, end.detail)
     # Where there is no partial answer, the output is a report that quotes failed calls.

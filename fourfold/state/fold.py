@@ -46,6 +46,8 @@ class RunState:
     """Working time, without the gaps in which no process had the run."""
     crashes: int = 0
     """How often it was entered since its last reply, and not left in good order."""
+    forgiven: int = 0
+    """How many of those a person knew of when they revived it."""
     trace: str = ""
     _format: int = 1
     _is_suspect: bool = False
@@ -73,7 +75,7 @@ class RunState:
         if meta.digest:
             self.turn += bool(meta.actor) and not isinstance(entry, Observation | Noted)
             if meta.actor:
-                self.crashes, self._is_suspect = 0, False
+                self.crashes, self.forgiven, self._is_suspect = 0, 0, False
             self.unanswered.pop(meta.path, None)
             if self.approvals.unreached:
                 self.approvals.reach(meta.path)
@@ -89,6 +91,7 @@ class RunState:
     def _entered(self, entry: RunEntered) -> None:
         self._format, self._clock = entry.format, entry.meta.at
         self.trace = entry.trace or self.trace
+        self.forgiven = self.crashes if entry.revived else self.forgiven
         self._is_suspect = entry.format > 1  # Format 1 does not tell a deploy from a crash.
         self.crashes += self._is_suspect
         self.approvals.pending = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 from fourfold.errors import (
@@ -13,7 +14,7 @@ from fourfold.errors import (
     ReplayError,
     StoreError,
 )
-from fourfold.messages import Event, Meta, RunEnded, RunEntered, RunStarted
+from fourfold.messages import Event, Meta, RunEnded, RunEntered, RunStarted, Suspended
 from fourfold.messages.run import FORMAT
 from fourfold.runtime.boundary.journal import read_events
 from fourfold.state.fold import RunState
@@ -99,16 +100,31 @@ def was_cut_off(events: Sequence[Event]) -> bool:
 async def end_again(store: Store, record: RunRecord, events: Sequence[Event], end: Event) -> None:
     """Give a cancelled run another end, if it is still as the record says. This takes no claim,
     because a crash after one would leave the run to be resumed."""
-    key, seq, now = record.key, len(events) + 1, time.time()
-    entries = [
-        event.but(meta=Meta(run_id=key.run_id, seq=number, at=now)).to_json()
-        for number, event in enumerate((RunEntered(format=FORMAT), end), seq)
-    ]
+    key, seq = record.key, len(events) + 1
+    entries = _numbered(key, seq, RunEntered(format=FORMAT), end)
     try:
         await store.append(key, record.epoch, seq, entries, 0, Release("cancelled"))
     except LeaseLostError:
         if await store.get(key) == record:  # Nobody took it, so trying again would not help.
             raise
+
+
+async def hand_on(store: Store, record: RunRecord, length: int, purpose: Purpose) -> bool:
+    """Leave the run as running, for a worker to take, if it is still as the record says."""
+    if not await claim(store, record, holder=""):
+        return False
+    key, revival = record.key, (RunEntered(format=FORMAT, revived=True), Suspended())
+    entries = _numbered(key, length + 1, *revival) if purpose == "revive" else []
+    with suppress(LeaseLostError):  # A worker that a decision woke has it already.
+        await store.append(key, record.epoch + 1, length + 1, entries, 0, Release("running"))
+    return True
+
+
+def _numbered(key: RunKey, first: int, *events: Event) -> list[bytes]:
+    return [
+        event.but(meta=Meta(run_id=key.run_id, seq=seq, at=time.time())).to_json()
+        for seq, event in enumerate(events, first)
+    ]
 
 
 async def claim(store: Store, record: RunRecord, holder: str) -> bool:

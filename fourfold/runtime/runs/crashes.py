@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from weakref import WeakKeyDictionary
 
 from fourfold.errors import FourfoldError
 from fourfold.runtime.boundary.call_lock import CallLock
 from fourfold.runtime.boundary.position import ActiveRun
+from fourfold.state.fold import RunState
 
 MAX_CRASHES = 5
+SET_ASIDE = (
+    f"The run was set aside, because its process crashed {MAX_CRASHES} times at the same step. "
+    "Fix that, and resume it with `fourfold resume` or revive=True."
+)
 _TOGETHER = 32
 _WATCH_SECONDS = 30
 _locks: WeakKeyDictionary[asyncio.AbstractEventLoop, CallLock] = WeakKeyDictionary()
 
 
+def is_hopeless(state: RunState) -> bool:
+    return state.crashes >= MAX_CRASHES and state.crashes > state.forgiven
+
+
 def set_aside(run: ActiveRun) -> FourfoldError:
-    return FourfoldError(
-        f"run {run.journal.key.run_id!r} was set aside, because its process crashed "
-        f"{run.state.crashes} times at the same step. Fix that, and resume it with revive=True."
-    )
+    run.log(logging.ERROR, "run.set_aside")
+    return FourfoldError(SET_ASIDE)
 
 
 @asynccontextmanager
@@ -43,7 +51,10 @@ async def apart(run: ActiveRun) -> AsyncIterator[None]:
 
 
 async def _until_cleared(run: ActiveRun) -> None:
-    deadline = asyncio.get_running_loop().time() + _WATCH_SECONDS
-    while run.state.crashes and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
-        await asyncio.sleep(0.02)
+    """On its last chance a run stays alone however long its step takes."""
+    is_last_chance = run.state.crashes >= MAX_CRASHES - 1
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None if is_last_chance else _WATCH_SECONDS):
+            while run.state.crashes:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
     await asyncio.sleep(0.02)  # For the step to be stored.

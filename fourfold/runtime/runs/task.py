@@ -70,7 +70,7 @@ class RunTask:
         self._retried = retried
         self._run: ActiveRun | None = None
         self._interruption: Interruption | None = None
-        self._interruptible = self._has_begun = False
+        self._interruptible = self._has_begun = self._is_new = False
         self._fed = 0
         self._deadline: float | None = None
         self._is_queued = True
@@ -161,6 +161,7 @@ class RunTask:
             self._interruptible = False  # Or the store might have a run that nobody ends.
             if created := await claims.create(store, key, self._start, holder):
                 start, self._is_queued, self._fed = created[0], bool(created[1]), 1
+                self._is_new = True
                 run = self._hold(1, EventLog([start]))
                 run.journal.audience.tell(start)
                 return run, start
@@ -192,8 +193,8 @@ class RunTask:
     async def _join(self, record: RunRecord) -> None:
         if self._purpose == "cancel":  # Of each holder, since a release clears the request.
             await self._registry.store.request_cancel(self.key)
-            if holder := self._registry.here(self.key):
-                holder.interrupt()
+            if (holder := self._registry.holding.get(self.key)) and holder.task:
+                holder.task.get_loop().call_soon_threadsafe(holder.interrupt)
         if self._feed is None:
             await self._registry.released(record)
             return
@@ -280,7 +281,8 @@ class RunTask:
 
     async def _carry_out(self, ctx: Context, start: RunStarted, ending: Ending) -> None:
         registry, run = self._registry, ctx.run
-        is_hopeless = run.state.crashes >= crashes.MAX_CRASHES and self._purpose != "revive"
+        is_revived = self._purpose == "revive"
+        is_hopeless = crashes.is_hopeless(run.state) and not is_revived
         try:
             self._allow_interruption()
             if self._is_queued and start.conversation:
@@ -290,15 +292,15 @@ class RunTask:
                 self._is_queued = False
             is_suspect = run.state.crashes and not (is_hopeless or self._closing)
             async with crashes.apart(run) if is_suspect else nullcontext():
-                problem = crashes.set_aside(run) if is_hopeless else None
                 trace = traceparent() if run.tracing else ""
-                await ctx.record(RunEntered(trace=trace, format=FORMAT))
-                if run.recorded:  # Or a crash in what is replayed would not be counted.
+                await ctx.record(RunEntered(trace=trace, format=FORMAT, revived=is_revived))
+                if not self._is_new:  # Or a crash before its next request would not be counted.
                     await run.journal.flush()
-                turns = await earlier_turns(registry.store, self.key, start.conversation)
-                ending.opening = await begin(ctx, registry.parts, start, turns)
-                if problem:
-                    raise Abandoned if self._closing else problem
+                if run.recorded or not is_hopeless:  # Its instructions may be what crashes.
+                    turns = await earlier_turns(registry.store, self.key, start.conversation)
+                    ending.opening = await begin(ctx, registry.parts, start, turns)
+                if is_hopeless:
+                    raise Abandoned if self._closing else crashes.set_aside(run)
                 self._has_begun = True
                 await until_it_ends(ctx, registry.parts, ending)
         finally:
