@@ -9,6 +9,9 @@ from scripts import by_role, plan, results, step, verdict
 from support import said
 
 from fourfold import Agent, Limits, Verifier, tool
+from fourfold.messages import Meta, RunEntered
+from fourfold.messages.run import FORMAT
+from fourfold.runtime.runs import claims
 from fourfold.stores import MemoryStore, Release
 from fourfold.strategies import LATS, Call, Flow, PlanExecute, Prompt, think
 from fourfold.testing import ScriptedModel, call
@@ -160,3 +163,16 @@ async def crashed(record, entries):
 
 def essence(result):
     return result.status, result.reason, result.output, result.usage.requests, result.lessons
+
+
+async def crash_again(agent, run_id, times, **options):
+    """Leave a run of the task "Go" as if so many more processes had died on entering it."""
+    key, _, start = agent.request("Go", {"run_id": run_id, **options})
+    async with agent.store as store:
+        await claims.create(store, key, start, holder="")
+        seq = len(await store.read(key)) + 1
+        entries = [
+            RunEntered(format=FORMAT, meta=Meta(run_id=run_id, seq=seq + n)).to_json()
+            for n in range(times)
+        ]
+        await store.append(key, (await store.get(key)).epoch, seq, entries, 0, Release("running"))

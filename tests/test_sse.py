@@ -107,3 +107,10 @@ async def test_a_disconnect_cancels_a_running_tool():
             await began.wait()
         await ended.wait()
     assert (await agent.result("r")).status == "cancelled"
+
+
+async def test_a_run_id_that_comes_with_another_task_is_a_409():
+    agent = Agent(ScriptedModel("Done."))
+    await agent.run("Another task.", run_id="r")
+    response = await fetch(app_for(agent))
+    assert response.status_code == 409 and "different task" in response.text

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from running import ROOT
-from scenarios import after
+from scenarios import after, crash_again
 from scripts import model, plan, step
 from temporal_server import TemporalServer
 
@@ -181,6 +181,40 @@ async def test_a_stopping_worker_finishes_its_call_and_hands_the_run_over(fleet,
         result = await remote.wait("r")
     assert (result.status, slow.calls) == ("completed", [1, 2])
     assert [event.wire_name for event in result.events].count("run_ended") == 1
+
+
+async def test_accepted_turns_are_answered_in_order_by_the_next_worker(fleet, store):
+    stalled = Agent(ScriptedModel(lambda _: "Too late.", latency=600), store=store)
+    async with working(fleet, stalled, drain_seconds=0.1) as remote:
+        for task in "abc":
+            await remote.start(task, run_id=task, conversation="c")
+        while not stalled.model.requests:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    agent = Agent(ScriptedModel(lambda request: str(len(request.history))), store=store)
+    async with working(fleet, agent) as remote:
+        assert [(await remote.wait(task)).output for task in "abc"] == ["1", "3", "5"]
+
+
+async def test_a_turn_behind_one_that_comes_to_wait_is_answered_after_the_decision(fleet, store):
+    ship = tool(lambda: 1, name="ship", approval=True)
+    agent = Agent(ScriptedModel(call("ship"), "Shipped.", "Welcome."), tools=[ship], store=store)
+    first, second = [await fleet.agent(agent).submit(t, conversation="c") for t in ("Go", "Thanks")]
+    async with working(fleet, agent):
+        (approval,) = (await first.result()).approvals
+        with pytest.raises(ConflictError, match="waits for a person"):
+            await fleet.agent(agent).submit("More", conversation="c")
+        await first.approve(approval.id)
+        assert (await second.result()).output == "Welcome."
+
+
+async def test_a_run_that_kills_workers_stays_set_aside_until_it_is_revived(fleet, store):
+    agent = Agent(ScriptedModel("Done."), store=store)
+    await crash_again(agent, "r", times=5)
+    async with working(fleet, agent) as remote:
+        for _ in range(2):
+            with pytest.raises(FourfoldError, match="set aside"):
+                await remote.run("Go", run_id="r")
+        assert (await remote.resume("r", revive=True)).output == "Done."
 
 
 async def test_cancel_reaches_the_worker(fleet, store):

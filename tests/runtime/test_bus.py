@@ -24,6 +24,7 @@ from fourfold import (
 from fourfold.messages import EventsDropped, Think
 from fourfold.runtime import agent_parts
 from fourfold.runtime.bus import mailbox
+from fourfold.strategies import ReAct
 from fourfold.testing import ScriptedModel, call
 
 
@@ -212,3 +213,36 @@ async def test_closing_gives_up_on_a_stuck_subscriber(monkeypatch, caplog):
     await Agent(ScriptedModel("ok"), actors=[Stuck()]).run("go")
     assert asyncio.all_tasks() == before
     assert "subscriber.dropped" in caplog.text
+
+
+async def test_an_actor_that_a_strategy_brings_is_wired_like_any_other():
+    class Treasury(Actor):
+        def __init__(self, rate):
+            self.rate, self.life = rate, []
+
+        async def open(self):
+            self.life.append("opened")
+
+        async def answer(self, request: Rate) -> float:
+            return self.rate
+
+        async def police(self, request: Act, proceed: Proceed) -> Observation:
+            raise Refused("over the ceiling")
+
+        async def audit(self, event: Observation):
+            self.life.append(event.status)
+
+        async def close(self):
+            self.life.append("closed")
+
+    async def strategy(ctx):
+        return f"{await ReAct()(ctx)} {await ctx.ask(Rate(currency='EUR'))}"
+
+    def agent(**settings):
+        model, pay = ScriptedModel(call("pay"), "No."), tool(lambda: 1, name="pay")
+        return Agent(model, tools=[pay], strategy=strategy, **settings)
+
+    strategy.asks, strategy.actors = (Rate,), [brought := Treasury(1.5)]
+    assert (await agent().run("go")).output == "No. 1.5"
+    assert brought.life == ["opened", "refused", "closed"]
+    assert (await agent(actors=[Treasury(2.5)]).run("go")).output == "No. 2.5"

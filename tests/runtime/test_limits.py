@@ -6,7 +6,7 @@ from support import observations
 
 from fourfold import Actor, Agent, ConfigurationError, Context, Limits, ModelError, Request, tool
 from fourfold.models import ModelRequest
-from fourfold.testing import ScriptedModel, call
+from fourfold.testing import Raw, ScriptedModel, ScriptedServer, call
 
 
 @tool(effect="read")
@@ -104,3 +104,22 @@ async def test_the_time_limit_interrupts_a_write_and_says_so():
 def test_limits_must_be_positive(bad):
     with pytest.raises(ConfigurationError, match=next(iter(bad))):
         Limits(**bad)
+
+
+@pytest.mark.parametrize("name", ["concurrency", "calls_per_turn", "depth"])
+@pytest.mark.parametrize("bad", [None, 1.5, "2"])
+def test_a_limit_that_cannot_be_lifted_is_a_whole_number(name, bad):
+    with pytest.raises(ConfigurationError, match=name):
+        Limits(**{name: bad})
+
+
+async def test_a_token_limit_holds_when_the_server_reports_no_usage():
+    def reply(request):
+        function = {"name": "ping", "arguments": f'{{"n": {len(request["messages"])}}}'}
+        calls = [{"id": f"c{len(request['messages'])}", "type": "function", "function": function}]
+        message = {"role": "assistant", "content": "word " * 800, "tool_calls": calls}
+        return Raw(body={"choices": [{"message": message, "finish_reason": "tool_calls"}]})
+
+    async with ScriptedServer(reply) as server:
+        result = await Agent(server.chat(), tools=[ping], limits=Limits(tokens=5000)).run("go")
+    assert result.reason == "token_limit" and len(server.requests) <= 5

@@ -12,10 +12,11 @@ from decimal import Decimal
 
 import httpx
 import pytest
+from scenarios import after
 from tool_helpers import last_results, observe, play
 
 from fourfold import Agent, Limits, Media, Observation, ToolError, tool
-from fourfold.testing import ScriptedServer, call
+from fourfold.testing import ScriptedModel, ScriptedServer, call
 from fourfold.tools import OutcomeUnknownError
 
 PNG = Media.of(b"\x89PNG picture", "image/png")
@@ -247,3 +248,24 @@ async def test_a_check_settles_a_timeout_only_by_finding_the_write(applied, outc
 
     result, _ = await play([slow], call("slow"))
     assert [write.outcome for write in result.writes] == [outcome]
+
+
+async def test_the_hung_sync_tools_of_some_runs_leave_a_thread_for_another():
+    released, stuck = threading.Event(), []
+
+    @tool(effect="read")
+    def hang(n: int):
+        stuck.append(n)
+        released.wait()
+
+    model = ScriptedModel(after([call("hang", n=n) for n in range(64)], "Done."))
+    other = Agent(ScriptedModel(call("one"), "Done."), tools=[tool(lambda: 1, name="one")])
+    async with Agent(model, tools=[hang], limits=Limits(concurrency=64)) as agent:
+        runs = asyncio.gather(*[agent.run("go") for _ in range(5)])
+        try:
+            while len(stuck) < 256:  # noqa: ASYNC110 - all the threads that runs share
+                await asyncio.sleep(0.01)
+            assert (await other.run("go")).steps[0].observation.text == "1"
+        finally:
+            released.set()
+            await runs
