@@ -121,6 +121,7 @@ class ToolSpecs:
         plain = canonical([spec.model_dump() for spec in sorted(self.specs, key=lambda s: s.name)])
         self.digest = digest(plain)
         self.size = len(plain)
+        self.names = frozenset([spec.name for spec in self.specs])
         self._encoded: dict[Hashable, bytes] = {}
 
     def encoded(self, key: Hashable, encode: Callable[[Sequence[ToolSpec]], bytes]) -> bytes:

@@ -25,7 +25,7 @@ with atheris.instrument_imports(["fourfold"]) if __name__ == "__main__" else nul
     from fourfold.models.base import Listener, Model, ModelRequest, Reply, Usage
     from fourfold.models.chat_codec import ChatEncoder, ChatReader
     from fourfold.models.prices import Tariff
-    from fourfold.models.think_tags import ThinkTags
+    from fourfold.models.reading import Reading
     from fourfold.plans import checked, order, read_plan
     from fourfold.runtime.output_type import OutputType
     from fourfold.service.declared.parameters import fill_setting
@@ -58,6 +58,9 @@ class Heard(Listener):
 
     def reasoning(self, piece):
         assert isinstance(piece, str)
+
+    def discard(self):
+        self.pieces.clear()
 
 
 def split(whole):
@@ -107,10 +110,20 @@ def chat(data):
     check_dialect(ChatReader, ChatEncoder, data)
 
 
+def read_text(pieces, schema=None):
+    """The reply that a text amounts to. Its listener must be left with the same text."""
+    heard = Heard()
+    reading = Reading(ModelRequest(History(tools=SPECS), schema=schema, listener=heard))
+    for piece in pieces:
+        reading.request.listener.text(piece)
+    reply = reading.of(Reply(AssistantMessage(text="".join(pieces)), "answer", Usage()))
+    assert "".join(heard.pieces) == reply.message.text
+    return reply
+
+
 def untagged(pieces):
-    tags, thoughts = ThinkTags(), []
-    text = [piece if tags.passing else tags.feed(piece, thoughts.append) for piece in pieces]
-    return "".join(text) + tags.flush(), "".join(thoughts)
+    reply = read_text(pieces)
+    return reply.message.text, reply.reasoning
 
 
 class Speaker(Model):
@@ -135,7 +148,7 @@ def converse(pieces):
 
 def text_protocol(data):
     text = data.decode(errors="replace")
-    assert untagged([text]) == untagged(split(text))
+    assert untagged([text]) == untagged(list(split(text)))
     for pieces in [text], list(split(text)):
         reply, streamed = converse(pieces)
         assert_reads_back(reply.message)

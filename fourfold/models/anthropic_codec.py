@@ -180,9 +180,9 @@ class AnthropicReader(Reader):
 
     def _begin(self, index: int, block: Json) -> None:
         self._blocks[index] = block
-        if block["type"] == "text" and block["text"]:
+        if block["type"] == "text" and block.setdefault("text", ""):
             self.request.listener.text(string(block["text"]))
-        elif block["type"] == "thinking" and block["thinking"]:
+        elif block["type"] == "thinking" and block.setdefault("thinking", ""):
             self.request.listener.reasoning(string(block["thinking"]))
 
     def _other_delta(self, index: int, delta: Json) -> None:
@@ -213,7 +213,7 @@ class AnthropicReader(Reader):
             self._join(index)
         blocks = self._blocks.values()
         text = "".join([b["text"] for b in blocks if b["type"] == "text"])
-        raw = [(b.get("id"), b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
+        raw = [(b.get("id"), b["name"], b.get("input")) for b in blocks if b["type"] == "tool_use"]
         stop = _STOPS.get(self.finish_reason, "refusal")
         if stop == "tool_calls" and self._pieces:
             stop = "truncated"
@@ -259,7 +259,7 @@ class AnthropicReader(Reader):
             elif kind == "tool_use":
                 if not (call := next(accepted, None)):
                     break
-                block.update(id=call.id, input=call.arguments)
+                block.update(id=call.id, name=call.name, input=call.arguments)
             elif "input" in block:  # A tool that the provider runs.
                 if block["id"] not in answered and stop not in ("pause", "tool_calls"):
                     break

@@ -62,6 +62,9 @@ class Listener:
 
     def reasoning(self, piece: str) -> None: ...
 
+    def discard(self) -> None:
+        """The text heard so far is void: it turned out not to be the answer, which may follow."""
+
     def retry(self, error: ModelError, delay: float) -> None:
         """The request is sent again, in `delay` seconds or more. What was heard so far is void."""
 

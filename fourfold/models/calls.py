@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
-
-from pydantic_core import from_json
 
 from fourfold.history import History, ToolCall
 from fourfold.models.base import ModelRequest, Stop
-from fourfold.support.values import MAX_NESTING, nesting, shorten
+from fourfold.support.lenient_json import read_json
+from fourfold.support.values import MAX_NESTING, canonical, json_spans, nesting, shorten, unfenced
 
 RawCall = tuple[Any, Any, Any]
 """The id, name and arguments (JSON text, or a parsed value) that a model gave."""
 
 MAX_CALLS = 1024
 _is_portable_id = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
+_DECORATION = re.compile(r"^(?:functions|default_api)[.:]|(?::\d+|<\|.*)$", re.DOTALL)
 _CUT = (
     "Your reply was cut off before its tool call was complete, so no tool was run. "
     "Call again with shorter arguments, or do the work in smaller parts."
@@ -44,7 +45,7 @@ def accept_calls(
             return (), "invalid", "A tool call had no name, so no tool was run."
         if isinstance(arguments, str):
             try:
-                arguments = from_json(arguments.strip() or "{}", allow_inf_nan=False)
+                arguments = _arguments(arguments)
             except ValueError as error:
                 # Some servers report a normal finish for a call that the output limit cut.
                 if str(error).startswith("EOF"):
@@ -55,8 +56,50 @@ def accept_calls(
         if nesting(arguments) > MAX_NESTING:
             return (), "invalid", _malformed(name, f"are nested more than {MAX_NESTING} deep")
         call_id = unique_id(call_id, request.history, calls)
-        calls.append(ToolCall(name=name, arguments=arguments or {}, id=call_id))
+        calls.append(ToolCall(name=_meant(name, request), arguments=arguments or {}, id=call_id))
     return tuple(calls), "tool_calls", ""
+
+
+def _arguments(text: str) -> Any:
+    try:
+        value = read_json(text.strip() or "{}")
+    except ValueError:
+        if (only := _only_object(unfenced(text))) is None:
+            raise
+        return only
+    if isinstance(value, str):  # Encoded twice.
+        with suppress(ValueError):
+            return read_json(value)
+    return value
+
+
+def _only_object(text: str) -> Any:
+    """Servers stream an empty object ahead of the arguments, or send them a second time."""
+    parts = [text[start:end] for start, end, _ in json_spans(text)]
+    if "".join("".join(parts).split()) != "".join(text.split()):
+        return None
+    values = {canonical(value): value for value in map(read_json, parts)}
+    if len(values) > 1:
+        values.pop("{}", None)
+    return values.popitem()[1] if len(values) == 1 else None
+
+
+def _meant(name: str, request: ModelRequest) -> str:
+    """The name without what a chat template puts around it, if that leaves a tool on offer."""
+    offered = request.history.tools.names
+    if name not in offered and (bare := _DECORATION.sub("", name.strip())) in offered:
+        return bare
+    return name
+
+
+def joined_name(first: str, second: str, request: ModelRequest) -> tuple[str, str]:
+    """Two names that were streamed in a row. If they are pieces of one, both become the whole."""
+    offered = request.history.tools.names
+    if first != second and not offered >= {first, second}:
+        for whole in first + second, second:  # Some servers send all of the name so far.
+            if whole.startswith(first) and any(name.startswith(whole) for name in offered):
+                return whole, whole
+    return first, second
 
 
 def unique_id(wanted: object, history: History, siblings: Sequence[ToolCall]) -> str:

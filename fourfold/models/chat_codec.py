@@ -11,10 +11,9 @@ from pydantic_core import from_json
 from fourfold.errors import ModelError
 from fourfold.history import AssistantMessage, ChatMessage, Media, ToolResult, ToolSpec, UserMessage
 from fourfold.models.base import ModelRequest, Reply, Stop
-from fourfold.models.calls import accept_calls
+from fourfold.models.calls import accept_calls, joined_name
 from fourfold.models.codec import Reader, dumps, filled, loads, opening, string, wire_name
 from fourfold.models.prices import Tariff
-from fourfold.models.think_tags import ThinkTags
 from fourfold.support.values import Json
 
 _STOPS: dict[str, Stop] = {
@@ -150,7 +149,6 @@ class _Call:
 class ChatReader(Reader):
     def __init__(self, request: ModelRequest, origin: str, tariff: Tariff) -> None:
         super().__init__(request, origin, tariff)
-        self._tags = ThinkTags()
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[_Call] = []
@@ -205,8 +203,6 @@ class ChatReader(Reader):
             raise ModelError(f"the server gave up: {self.finish_reason}", retryable=True)
 
     def _say(self, piece: str) -> None:
-        if not self._tags.passing:
-            piece = self._tags.feed(piece, self._think)
         if piece:
             self._text.append(piece)
             self.request.listener.text(piece)
@@ -259,19 +255,19 @@ class ChatReader(Reader):
             call = self._with_id.get(str(call_id))
         elif not call and not call_id and not name and self._calls:
             call = self._calls[-1]
+        if call and name and not call.arguments and call_id in (None, "", call.id):
+            call.name, name = joined_name(call.name, name, self.request)
         if not call or call.is_followed_by(call_id, name, arguments):
             call = self._with_id[str(call_id)] = _Call(call_id)
             self._calls.append(call)
         self._at_index[index] = call
         call.name = name or call.name
-        call.arguments.append(arguments)
+        if arguments:
+            call.arguments.append(arguments)
         if not fragment.keys() <= _CALL_FIELDS:
             call.extras.update({k: v for k, v in fragment.items() if v and k not in _CALL_FIELDS})
 
     def reply(self) -> Reply:
-        if rest := self._tags.flush():
-            self._text.append(rest)
-            self.request.listener.text(rest)
         text = "".join(self._text)
         native = self._native | {name: "".join(pieces) for name, pieces in self._strings.items()}
         refusal = string(native.pop("refusal", ""))

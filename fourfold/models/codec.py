@@ -14,6 +14,7 @@ from fourfold.errors import ModelError
 from fourfold.models.base import ModelRequest, Reply, Usage
 from fourfold.models.failures import failure
 from fourfold.models.prices import Tariff
+from fourfold.models.reading import Reading
 from fourfold.models.sse import EventSplitter
 from fourfold.support.values import MAX_NESTING, Json, nesting
 
@@ -62,7 +63,8 @@ class Reader(ABC):
     """Reads one HTTP response: `start`, `feed` for each piece, then `finish`."""
 
     def __init__(self, request: ModelRequest, origin: str, tariff: Tariff) -> None:
-        self.request = request
+        self._reading = Reading(request)
+        self.request = self._reading.request
         self.origin = origin
         self.tariff = tariff
         self.ended = False
@@ -96,7 +98,7 @@ class Reader(ABC):
                 self._events(self._body.flush())
                 if not self.is_complete():
                     raise ModelError("the reply broke off before its end", retryable=True)
-            reply = self.reply()
+            reply = self._reading.of(self.reply())
             # It holds the arguments of calls, which may be MAX_NESTING deep themselves.
             if reply.message.native and nesting(reply.message.native) > 2 * MAX_NESTING:
                 raise ValueError("too deep for the journal to read back")

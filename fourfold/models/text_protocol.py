@@ -179,6 +179,10 @@ class _AnswerStream(Listener):
     def reasoning(self, piece: str) -> None:
         self._listener.reasoning(piece)
 
+    def discard(self) -> None:
+        self._restart()
+        self._listener.discard()
+
     def retry(self, error: ModelError, delay: float) -> None:
         self._restart()
         self._listener.retry(error, delay)

@@ -16,7 +16,7 @@ MAX_NESTING = 50
 """Of JSON from outside. The journal could store, but not read back, what is far deeper."""
 
 _set = object.__setattr__
-_decode_at = json.JSONDecoder().raw_decode
+_decode_at = json.JSONDecoder(strict=False).raw_decode
 _MAX_FALSE_STARTS = 1000
 # Control characters but tab and newline, those that reorder what is displayed, and surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -79,7 +79,12 @@ def unfenced(text: str) -> str:
 
 
 def json_in(text: str) -> Iterator[Any]:
-    """Each outermost JSON object or array in a text that may have fences or prose around it.
+    return (value for _, _, value in json_spans(text))
+
+
+def json_spans(text: str) -> Iterator[tuple[int, int, Any]]:
+    """The start, end and value of each outermost JSON object or array in a text that may have
+    fences or prose around it.
 
     A broken one is skipped whole, so that none of its fragments is taken for the answer.
     """
@@ -95,7 +100,7 @@ def json_in(text: str) -> Iterator[Any]:
             else:
                 position = _after_closing(text, found.start())
         else:
-            yield value
+            yield found.start(), position, value
 
 
 def _after_closing(text: str, start: int) -> int:

@@ -24,6 +24,9 @@ class Heard(Listener):
     def reasoning(self, piece):
         self.thoughts.append(piece)
 
+    def discard(self):
+        self.pieces.clear()
+
     def retry(self, error, delay):
         self.retries.append((error, delay))
         self.pieces.clear()

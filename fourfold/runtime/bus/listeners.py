@@ -75,6 +75,9 @@ class Voice(Silence):
         super().retry(error, delay)
         self.take_back()
 
+    def discard(self) -> None:
+        self.take_back()
+
     def let_stand(self) -> None:
         self._pieces.clear()
 
