@@ -123,7 +123,7 @@ async def partial_answer(ctx: Context, stop: Stop) -> str:
         except Exception as error:  # The report below is still worth having.
             ctx.run.log(logging.WARNING, "closing.failed", error=type(error).__name__)
         else:
-            if thought.text.strip() and not thought.calls:
+            if thought.text.strip() and not thought.calls and thought.stop != "invalid":
                 return thought.text
     return f"{stop.detail}\nWork so far:\n{work}" if work else stop.detail
 
