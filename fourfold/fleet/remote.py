@@ -17,6 +17,7 @@ from fourfold.agent import Agent, RunOptions, Task
 from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.fleet.workflow import SIGNAL, WORKFLOW
 from fourfold.messages import Event, RunStarted
+from fourfold.runtime.agent_parts import DRAIN_SECONDS
 from fourfold.runtime.runs import claims
 from fourfold.runtime.runs.registry import POLL_SECONDS
 from fourfold.state.result import Output, Result
@@ -133,6 +134,12 @@ class FleetAgent(Agent[Output, Deps]):
     async def __aexit__(self, *_: object) -> None:
         await self._fleet.__aexit__()
         await self.store.__aexit__()
+
+    async def drain(self, seconds: float = DRAIN_SECONDS) -> None:
+        """Wait for the runs that callers wait for here. The workers go on with the rest."""
+        with anyio.move_on_after(seconds):
+            while self._waiting:  # noqa: ASYNC110
+                await asyncio.sleep(POLL_SECONDS)
 
     def replace(self, **settings: Any) -> FleetAgent[Output, Deps]:
         return FleetAgent(super().replace(**settings), self._fleet)

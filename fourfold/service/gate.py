@@ -17,7 +17,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fourfold.service.access import Authenticate, User
-from fourfold.service.hub import Hub
+from fourfold.service.hub import SHUTTING_DOWN, Hub
 from fourfold.service.refusals import HttpError
 from fourfold.support.values import MAX_NESTING, nesting
 from fourfold.telemetry.logs import log
@@ -75,12 +75,38 @@ class Gate:
         except ClientDisconnect:
             return None
         if trace.get_current_span().get_span_context().is_valid:  # The host is tracing it.
-            return await self._app(scope, receive, send)
+            return await self._serve(request, receive, send)
         token = context.attach(propagate.extract(request.headers))
         try:
-            await self._app(scope, receive, send)
+            await self._serve(request, receive, send)
         finally:
             context.detach(token)
+
+    async def _serve(self, request: Request, receive: Receive, send: Send) -> None:
+        """When the service hangs up, a stream ends and a request that still waits gets a 503."""
+        last: Message = {}
+
+        async def noting(message: Message) -> None:
+            nonlocal last
+            last = message
+            await send(message)
+
+        patience = asyncio.timeout(None)
+        try:
+            async with patience:
+                self._hub.requests.add(patience)
+                await self._app(request.scope, receive, noting)
+        except TimeoutError:
+            if not patience.expired():
+                raise
+            if not last:
+                await self._refuse(request, HttpError(503, SHUTTING_DOWN))(
+                    request.scope, receive, send
+                )
+            elif last.get("more_body") or last["type"] == "http.response.start":
+                await send({"type": "http.response.body"})
+        finally:
+            self._hub.requests.discard(patience)
 
     @contextmanager
     def _counting(self, name: str) -> Iterator[None]:

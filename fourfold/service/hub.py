@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fourfold.fleet import Fleet
     from fourfold.service.access import User
 
+SHUTTING_DOWN = "The service is shutting down."
 _OPEN_AGENTS = 256
 _WAKE_AGAIN_SECONDS = 600
 
@@ -83,6 +84,8 @@ class Hub(Resource):
         self._probe: asyncio.Task[bool] | None = None
         self._probed = 0.0
         self._woken: dict[RunKey, float] = {}
+        self.requests: set[asyncio.Timeout] = set()
+        """One for each open request, which ends it."""
         self.store = store
         self.registry = Registry(store)
         self.environment = environment
@@ -128,12 +131,18 @@ class Hub(Resource):
         await settle(self._sweeper, grace=0)
         await asyncio.gather(*[agent.drain(self.drain_seconds) for agent in self._agents()])
 
+    def hang_up(self) -> None:
+        """After `drain`: end the requests that are left. They follow runs that go on elsewhere."""
+        for request in self.requests:
+            if not request.expired():
+                request.reschedule(0)
+
     def _agents(self) -> list[Agent[Any, Any]]:
         return [served.agent for served in (*self.fixed.values(), *self._registered.values())]
 
     def require_accepting(self) -> None:
         if not self.accepting:
-            raise HttpError(503, "The service is shutting down.")
+            raise HttpError(503, SHUTTING_DOWN)
 
     async def require_writable(self) -> None:
         """Anyone may ask this, so one write answers all who ask within a second."""
@@ -238,7 +247,7 @@ class Hub(Resource):
         return Served(self._placed(stand_in), is_gone=True), record
 
     async def _sweep(self, swept: asyncio.Event) -> None:
-        """Resume orphans: at start-up, and then whenever a replica's leases may have run out."""
+        """Resume orphans: at start-up, and then every few seconds."""
         while True:
             recently = time.monotonic() - _WAKE_AGAIN_SECONDS
             self._woken = {key: at for key, at in self._woken.items() if at > recently}
@@ -250,7 +259,8 @@ class Hub(Resource):
                 log(logging.WARNING, "sweep.failed", error=type(error).__name__)
             finally:
                 swept.set()
-            await asyncio.sleep(self.store.lease_seconds)
+            # What a draining replica lets go has no lease to wait out.
+            await asyncio.sleep(self.store.lease_seconds / (1 if self._fleet else 3))
 
     async def _resume(self, record: RunRecord) -> None:
         name, owner, run_id = record.key

@@ -71,7 +71,7 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
+            timeout_graceful_shutdown=_LAST_REPLIES_SECONDS + 1,
             ssl_context_factory=(lambda *_: tls) if tls else None,
         )
         super().__init__(config)
@@ -82,6 +82,7 @@ class Server(uvicorn.Server):
         while not (draining.done() or self.force_exit):
             await asyncio.wait([draining], timeout=0.1)
         await settle([draining], grace=0)
+        asyncio.get_running_loop().call_later(_LAST_REPLIES_SECONDS, self._hub.hang_up)
         await super().shutdown(sockets)
 
 

@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from running import ROOT
 from scenarios import after, crash_again
 from scripts import model, plan, step
+from serving import service
 from temporal_server import TemporalServer
 
 from fourfold import (
@@ -273,6 +274,30 @@ async def test_any_replica_of_the_service_follows_a_run_on_the_fleet(fleet, temp
         events = await two.get("/v1/runs/r/events")
         waited = await two.post("/v1/agents/agent/runs", json={"task": "go"})
     assert "run_ended" in events.text and waited.json()["output"] == "done"
+
+
+async def test_a_draining_service_waits_for_its_callers_and_then_refuses_them(
+    fleet, temporal, store
+):
+    config = {"temporal": temporal.address, "task_queue": fleet.task_queue, "drain_seconds": 30}
+    slow = Slow(store, 0.3)
+    async with service(config, agents=[Agent(ScriptedModel())], store=store) as s:
+
+        def post():
+            return asyncio.create_task(s.ana.post("/v1/agents/agent/runs", json={"task": "go"}))
+
+        async with working(fleet, slow.agent()):
+            answered = post()
+            await slow.started.wait()
+            await s.hub.drain()
+            s.hub.hang_up()
+            assert (await answered).json()["output"] == "done"
+        s.hub.accepting, s.hub.drain_seconds, unanswered = True, 0, post()
+        while not await s.hub.store.runs(states=["running"]):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        await s.hub.drain()
+        s.hub.hang_up()
+        assert (await unanswered).status_code == 503
 
 
 async def test_the_sweep_wakes_a_queued_run_once(fleet, temporal, store, monkeypatch):

@@ -78,6 +78,16 @@ async def test_sigterm_leaves_a_run_that_outlasts_the_drain(tmp_path):
         assert (await process.communicate())[1] == b"" and process.returncode == 0
 
 
+async def test_sigterm_ends_a_stream_of_a_run_that_another_replica_has(tmp_path):
+    async with served(tmp_path) as (_, url), client(url, "t") as http:
+        await http.post(RUNS, json={"task": "Go", "run_id": "r", "mode": "detach"})
+        async with served(tmp_path) as (process, url), client(url, "t") as other:
+            async with other.stream("GET", "/v1/runs/r/events") as stream:
+                process.terminate()
+                assert b"run_started" in await stream.aread()
+            assert (await process.communicate())[1] == b"" and process.returncode == 0
+
+
 async def test_curl_with_a_certificate_registers_a_hidden_agent(tmp_path):
     if not shutil.which("curl"):
         unavailable("curl is not installed")
