@@ -12,7 +12,7 @@ override TASK := $(value TASK)
 export TASK
 MAKEOVERRIDES :=
 
-.PHONY: demo test test-backends test-cluster test-live drill soak fuzz bench lint setup constraints
+.PHONY: demo test test-backends test-cluster test-live drill drill-restarts soak fuzz bench lint setup constraints
 
 demo: $(VENV)/.demo
 	@printf %s "$$TASK" | $(BIN)/fourfold run -
@@ -29,6 +29,10 @@ test-backends: setup
 # Kills runs at 200 random points and resumes them, on SQLite and on a temporary PostgreSQL.
 drill: setup
 	.ci/with-postgres $(BIN)/python tests/drill.py 200
+
+# Sends 1,000 runs with writes through ten rolling restarts, a 20-second outage and a rate limit.
+drill-restarts: setup
+	.ci/with-postgres $(BIN)/python tests/restarts.py 1000 10 20
 
 # Puts 200 runs through killed, frozen and stopped workers, and restarts of Temporal and PostgreSQL.
 test-cluster: setup
