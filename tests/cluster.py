@@ -58,12 +58,18 @@ def start_worker(folder, temporal):
     named = [part for b in SCENARIOS for part in ("--agent", f"cluster_agents:{b.__name__}")]
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "CLUSTER_FOLDER": folder}
     command = [sys.executable, "-m", "fourfold", "worker", "--temporal", temporal.address, *named]
-    with Path(folder, "workers.log").open("a") as log:
-        return subprocess.Popen(command, env=env, stdout=log, stderr=log)
+    with tempfile.NamedTemporaryFile(suffix=".log", dir=folder, delete=False) as log:
+        worker = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+    worker.log = Path(log.name)
+    return worker
 
 
 async def havoc(folder, temporal, workers, enough):
     async def replace(index, number):
+        # One that is still importing has no handler yet, and no runs to hand over.
+        while number == signal.SIGTERM and "Working on" not in workers[index].log.read_text():
+            assert workers[index].poll() is None, "a worker did not start"
+            await asyncio.sleep(0.2)
         workers[index].send_signal(number)
         code = await asyncio.to_thread(workers[index].wait)
         assert code == (0 if number == signal.SIGTERM else -number), code
@@ -162,7 +168,8 @@ if __name__ == "__main__":
         try:
             asyncio.run(exercise(int(sys.argv[1]), folder, temporal, workers))
         except BaseException:
-            print(Path(folder, "workers.log").read_text()[-4000:], file=sys.stderr)
+            for worker in workers:
+                print(worker.log.read_text()[-2000:], file=sys.stderr)
             raise
         finally:
             for worker in workers:
