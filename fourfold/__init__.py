@@ -34,6 +34,7 @@ from fourfold.runtime.runs.stream import Stream
 from fourfold.state.budget import Limits
 from fourfold.state.guard import Guard
 from fourfold.state.result import Result
+from fourfold.support.lifecycle import LoopLocal
 from fourfold.telemetry import Telemetry
 from fourfold.tools import Tool, ToolContext, ToolError, tool
 
@@ -52,6 +53,7 @@ __all__ = [
     "FourfoldError",
     "Guard",
     "Limits",
+    "LoopLocal",
     "Media",
     "ModelError",
     "Observation",

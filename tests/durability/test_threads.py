@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 from scenarios import after
 
-from fourfold import Actor, Agent
+from fourfold import Actor, Agent, LoopLocal
 from fourfold.messages import RunEnded
-from fourfold.support.lifecycle import LoopLocal
 from fourfold.testing import ScriptedModel, ScriptedServer, call
 from fourfold.tools.mcp import MCPTools
 
