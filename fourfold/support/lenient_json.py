@@ -14,12 +14,12 @@ _STRING_OR_LAST_COMMA = re.compile(r'"(?:[^"\\]|\\.)*+"?|,(?=\s*+[\]}])', re.DOT
 _ESCAPES = {code: f"\\u{code:04x}" for code in range(32)}
 
 
-def read_json(text: str) -> Any:
+def read_json(text: str, *, allow_inf_nan: bool = False) -> Any:
     """The value, or `ValueError`. Its message starts with "EOF" if the text was cut."""
     try:
-        value = from_json(text, allow_inf_nan=False)
+        value = from_json(text, allow_inf_nan=allow_inf_nan)
     except ValueError:
-        value = from_json(text := mended(text), allow_inf_nan=False)
+        value = from_json(text := mended(text), allow_inf_nan=allow_inf_nan)
     if text.count(":") > (len(value) if isinstance(value, dict) else 0):  # A key may be repeated.
         _check_keys(text)
     return value

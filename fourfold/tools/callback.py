@@ -47,12 +47,16 @@ class ToolContext(Generic[Deps]):
 
 def parameter_types(fn: Callable[..., Any]) -> dict[str, Any]:
     """The annotations of the parameters that a caller fills, evaluated."""
+    return _types_of(fn, _open_parameters(fn))
+
+
+def _types_of(fn: Callable[..., Any], parameters: dict[str, inspect.Parameter]) -> dict[str, Any]:
     target = inspect.unwrap(fn.func if isinstance(fn, partial) else fn)
     if not inspect.isroutine(target):
         target = target.__init__ if inspect.isclass(target) else type(target).__call__
     scope = getattr(inspect.unwrap(target), "__globals__", {})
     found: dict[str, Any] = {}
-    for name, parameter in _open_parameters(fn).items():
+    for name, parameter in parameters.items():
         if parameter.annotation is parameter.empty or name == "self":
             continue
         try:
@@ -66,6 +70,8 @@ def parameter_types(fn: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _evaluated(annotation: Any, scope: dict[str, Any]) -> Any:
+    if type(annotation) is type:
+        return annotation
     holder = type("holder", (), {"__annotations__": {"it": annotation}})
     try:
         return typing.get_type_hints(holder, scope, {}, include_extras=True)["it"]
@@ -108,9 +114,10 @@ class Callback:
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn = fn
-        self.types = parameter_types(fn)
+        by_name = _open_parameters(fn)
+        self.types = _types_of(fn, by_name)
         self.context = next((n for n, t in self.types.items() if _is_context(t)), None)
-        parameters = _open_parameters(fn).values()
+        parameters = by_name.values()
         self.rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
         """The name of its `**` parameter."""
         self.parameters = {

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 from fourfold.support.values import Json, digest
-from fourfold.tools.dialects import dialect_of, resolve, subschemas
+from fourfold.tools.dialects import is_everyday, resolve, subschemas
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_ROOT = ("$ref", "not", "enum", *_COMBINATORS)
@@ -28,10 +28,8 @@ def portable_names(names: Collection[str]) -> dict[str, str]:
     return shown
 
 
-def portable_schema(schema: Json, *, foreign: bool) -> tuple[Json, dict[str, str]]:
+def portable_schema(schema: Json) -> tuple[Json, dict[str, str]]:
     """The schema with a plain object at its root, and the real name of each renamed property."""
-    if foreign:
-        schema = _modern(schema)
     root = _flattened(schema, schema.get("$defs", {}), seen=frozenset())
     properties = root.get("properties", {})
     names = portable_names(properties)
@@ -47,11 +45,14 @@ def portable_schema(schema: Json, *, foreign: bool) -> tuple[Json, dict[str, str
     return root, renamed
 
 
-def _modern(original: Json) -> Json:
+def modern(original: Json, dialect: Any) -> Json:
     """A copy in draft 2020-12 whose references all lead to the root's `$defs`, so that none
     breaks when the root is reshaped."""
     schema: Json = json.loads(json.dumps(original))  # Unlike deepcopy, it shares no part.
-    nodes = list(subschemas(schema, dialect_of(schema)))
+    schema.pop("$schema", None)
+    if is_everyday(schema):
+        return schema
+    nodes = list(subschemas(schema, dialect))
     targets = [
         (node, resolve(resolver, node["$ref"]).contents)
         for node, resolver in nodes
@@ -80,6 +81,20 @@ def _upgrade(node: Json) -> None:
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(node.get(exclusive), bool) and node.pop(exclusive):
             node[exclusive] = node.pop(bound)
+    if not all(map(_is_portable_pattern, node.get("patternProperties", ()))):
+        raise ValueError("a key of patternProperties is not a pattern that `re` reads")
+    if not _is_portable_pattern(node.get("pattern", "")):
+        note = f"Matches the pattern {node.pop('pattern')}"
+        node["description"] = f"{node.get('description', '')}\n{note}".lstrip()
+
+
+def _is_portable_pattern(pattern: object) -> bool:
+    r"""For one with \p{L}, say, a provider may refuse the whole request."""
+    try:
+        re.compile(str(pattern))
+    except re.error:
+        return False
+    return True
 
 
 def _flattened(node: Any, definitions: Json, seen: frozenset[str]) -> Json:

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
+from functools import cache, lru_cache
 from itertools import islice
-from typing import Annotated, Any, Unpack, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, Unpack, get_args, get_origin
 
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import (
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from fourfold.errors import ConfigurationError
 from fourfold.support.values import Json, explain, shorten
 from fourfold.tools.callback import Callback
-from fourfold.tools.dialects import dialect_of, subschemas
+from fourfold.tools.dialects import dialect_of
+from fourfold.tools.odd_schemas import mended_schema
+from fourfold.tools.portable import modern
 
 Validator = Callable[[Json], Json]
 """Turns a call's arguments into the function's keywords, or raises `ValueError`."""
+_SCALARS = (str, int, float, bool, NoneType)
 
 
 class Untitled(GenerateJsonSchema):
@@ -37,6 +50,49 @@ def _named(annotation: Any, name: str) -> Any:
 
 
 def from_signature(name: str, fn: Callback, notes: dict[str, str]) -> tuple[Json, Validator]:
+    if schema := _simple_schema(fn, notes):
+        # Nothing in it can fail, so its validator waits for the first call, which may never come.
+        validator = cache(lambda: _from_model(name, fn, notes)[1])
+        return schema, lambda arguments: validator()(arguments)
+    return _from_model(name, fn, notes)
+
+
+def _simple_schema(fn: Callback, notes: dict[str, str]) -> Json | None:
+    """What `_from_model` gives, where every parameter is made of JSON's own types."""
+    properties: Json = {}
+    for p in fn.parameters.values():
+        kind, is_required = fn.types.get(p.name, Any), p.default is p.empty
+        if p.name == "self" or not (_is_simple(kind) and (is_required or _is_scalar(p.default))):
+            return None
+        default = {} if is_required else {"default": p.default}
+        note = {"description": notes[p.name]} if p.name in notes else {}
+        typed = from_json(_schema_of(kind, repr(kind)))
+        properties[p.name] = dict(sorted((typed | default).items())) | note
+    names = [p.name for p in fn.parameters.values() if p.default is p.empty]
+    required = {"required": names} if names else {}
+    closed = {"additionalProperties": False, "properties": properties, **required, "type": "object"}
+    return None if fn.rest else closed
+
+
+def _is_simple(kind: Any) -> bool:
+    if (origin := get_origin(kind)) is Literal:
+        return all(map(_is_scalar, get_args(kind)))
+    if origin in (list, dict, Union, UnionType):
+        return all(map(_is_simple, get_args(kind)))
+    return kind in (*_SCALARS, list, dict, Any)
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(value) in _SCALARS and (type(value) is not float or math.isfinite(value))
+
+
+@lru_cache(maxsize=1024)
+def _schema_of(kind: Any, written: str) -> bytes:
+    """Unions are equal in any order, so `written` tells them apart."""
+    return to_json(TypeAdapter(kind).json_schema(schema_generator=Untitled))
+
+
+def _from_model(name: str, fn: Callback, notes: dict[str, str]) -> tuple[Json, Validator]:
     # Aliases let a parameter have any name, also one that pydantic models reserve.
     parameters = {f"field{i}": p for i, p in enumerate(fn.parameters.values()) if p.name != "self"}
     fields: dict[str, Any] = {
@@ -88,14 +144,17 @@ def from_signature(name: str, fn: Callback, notes: dict[str, str]) -> tuple[Json
     return schema, validate
 
 
-def from_schema(name: str, schema: Json) -> Validator:
+def from_schema(name: str, given: Json) -> tuple[Json, Validator]:
+    """The schema in today's draft, and the check of a call by its own."""
     from referencing import Registry
 
     try:
+        schema = mended_schema(given)
         kind = dialect_of(schema)
-        list(subschemas(schema, kind))  # Follows every $ref.
+        upgraded = modern(schema, kind)  # Follows every $ref.
     except ValueError as error:
         raise ConfigurationError(f"tool {name!r} has an invalid schema: {error}") from error
+    schema.pop("$schema", None)  # Or a reference to the root would choose its class anew.
     validator = kind(schema, registry=Registry())  # An empty registry fetches nothing.
 
     def validate(arguments: Json) -> Json:
@@ -107,4 +166,4 @@ def from_schema(name: str, schema: Json) -> Validator:
             raise ValueError("; ".join(problems))
         return deepcopy(arguments)  # The history and the journal keep the originals.
 
-    return validate
+    return upgraded, validate

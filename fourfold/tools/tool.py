@@ -19,6 +19,7 @@ from fourfold.tools.callback import Callback, fixed_keywords
 from fourfold.tools.meaning import without_stamps
 from fourfold.tools.portable import portable_schema
 from fourfold.tools.schema import Validator, from_schema, from_signature
+from fourfold.tools.spellings import Shape
 
 Effect = Literal["read", "idempotent", "write"]
 _PARAMETER_NOTES = re.compile(
@@ -87,8 +88,10 @@ class Tool:
             raise ConfigurationError(f"tool {self.name!r} must return its result, not yield it")
         derive = partial(object.__setattr__, self)
         derive("call", Callback(self.fn))
-        validator = self.validator or from_schema(self.name, self.parameters)
-        shown, renamed = portable_schema(self.parameters, foreign=self.validator is None)
+        schema, validator = self.parameters, self.validator
+        if validator is None:
+            schema, validator = from_schema(self.name, schema)
+        shown, renamed = portable_schema(schema)
         derive("shown_parameters", shown)
         derive("_renamed", renamed)
         derive("_validator", validator if self.validator else self._fitted(validator))
@@ -97,6 +100,38 @@ class Tool:
 
     def validate(self, arguments: Json) -> Json:
         """The function's keywords for a call's arguments. Raises `ValueError` for bad ones."""
+        try:
+            return self._validate_as_written(arguments)
+        except ValueError:
+            if (read := self._read_leniently(arguments)) is arguments:
+                raise
+        return self._validate_as_written(read)
+
+    def plain(self, arguments: Json) -> Json:
+        """The same call in the spelling that the schema asks for, which is what whoever decides on
+        it must see. Arguments that are so already are returned themselves."""
+        read = arguments
+        if not arguments.keys().isdisjoint(self._renamed.values()):
+            shown = {real: name for name, real in self._renamed.items()}
+            read = {shown.get(key, key): value for key, value in arguments.items()}
+        read = self._shape.plain(read, scalars=True)
+        if read is arguments or self.meaning(read) == self.meaning(arguments):
+            return read
+        try:  # A validator of the user's tells the two apart, or the call is bad.
+            self._validate_as_written(arguments)
+        except ValueError:
+            return self._read_leniently(arguments)
+        return arguments
+
+    def _read_leniently(self, arguments: Json) -> Json:
+        # Pydantic reads "5" as a number itself, unless the type is strict.
+        return self._shape.plain(arguments, scalars=self.validator is None)
+
+    @cached_property
+    def _shape(self) -> Shape:
+        return Shape.of(self.shown_parameters)
+
+    def _validate_as_written(self, arguments: Json) -> Json:
         if self._renamed:
             arguments = {self._renamed.get(key, key): value for key, value in arguments.items()}
         try:

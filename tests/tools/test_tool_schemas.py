@@ -59,6 +59,19 @@ SCHEMAS = {
     "union": ({"oneOf": [kind("a"), kind("b")]}, {"kind": "b", "b": 1}, {"kind": "c"}),
     "ref as data": (holding({**INT, "examples": [{"$ref": "nowhere"}]}), {"n": 1}, {"n": "x"}),
     "old tuple": (holding({"type": "array", "items": [INT]}), {"n": [1, "x"]}, {"n": ["x"]}),
+    "required as a flag": (holding({**INT, "required": True}), {"n": 1}, {}),
+    "optional as a flag": (holding({**INT, "required": False}), {}, {"n": "x"}),
+    "required twice": (holding(INT, required=["n", "n"]), {"n": 1}, {}),
+    "nulls": (holding({**INT, "description": None}, required=None), {"n": 1}, {"n": "x"}),
+    "empty as a list": (holding({"type": "object", "properties": []}), {"n": {}}, {"n": 1}),
+    "python's names": ({"type": "dict", "properties": {"n": "int"}}, {"n": 1}, {"n": "x"}),
+    "capitals": (holding({"type": "INTEGER", "minimum": "1"}), {"n": 1}, {"n": 0}),
+    "nullable": (holding({**INT, "nullable": True}), {"n": None}, {"n": "x"}),
+    "wrong draft": (
+        holding({**INT, "minimum": 0, "exclusiveMinimum": True}, **{"$schema": DRAFT7}),
+        {"n": 1},
+        {"n": 0},
+    ),
     "old bound": (holding({**INT, "minimum": 0, "exclusiveMinimum": True}), {"n": 1}, {"n": 0}),
 }
 
@@ -75,6 +88,32 @@ async def test_references_and_drafts(schema, good, bad):
     assert Draft202012Validator(shown).is_valid(good)
     assert not Draft202012Validator(shown).is_valid(bad)
     assert schema == before
+
+
+async def test_a_pattern_for_javascript_is_checked_and_shown_in_words():
+    made = echo(holding({"type": "string", "pattern": r"^(?<word>\p{L}+)$"}))
+    assert (await observe(made, n="thé")).status == "ok"
+    assert (await observe(made, n="t3a")).error_type == "invalid_arguments"
+    shown = (await offered(made)).parameters["properties"]["n"]
+    assert "pattern" not in shown and r"\p{L}" in shown["description"]
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        {"type": "strng"},
+        {"pattern": "("},
+        {"minLength": -1},
+        {"enum": "a"},
+        {"anyOf": []},
+        {"required": [1]},
+        {"items": {"properties": {"m": 3}}},
+        {"patternProperties": {r"\p{L}": INT}},
+    ],
+)
+def test_a_schema_with_no_clear_reading_is_refused(inner):
+    with pytest.raises(ConfigurationError, match="invalid schema"):
+        echo(holding(inner))
 
 
 async def test_an_external_reference_is_refused_and_not_read(tmp_path):
@@ -141,18 +180,6 @@ async def test_a_tool_cannot_change_the_record_of_its_call():
     assert (await observe(made, n=[1])).call.arguments == {"n": [1]}
 
 
-def standard(node):
-    """BFCL's type names as JSON Schema's."""
-    if not isinstance(node, dict):
-        return node
-    node = {key: standard(value) for key, value in node.items()}
-    if node.get("type") == "any":
-        del node["type"]
-    elif isinstance(name := node.get("type"), str):
-        node["type"] = {"dict": "object", "float": "number", "tuple": "array"}.get(name, name)
-    return node
-
-
 def first_choice(truth):
     """The ground truth lists the accepted values of each key; "" means that it may be left out."""
     if isinstance(truth, list):
@@ -173,7 +200,7 @@ async def test_every_bfcl_function(shared_data, file, dialect):
         getattr(server, dialect)() as model,
     ):
         for row in map(json.loads, lines):
-            tools = [echo(standard(f["parameters"]), f["name"]) for f in row["function"]]
+            tools = [echo(f["parameters"], f["name"]) for f in row["function"]]
             wanted = [(n, first_choice(a)) for c in row["ground_truth"] for n, a in c.items()]
             turns[:] = [[ToolCall(name=n.replace(".", "_"), arguments=a) for n, a in wanted], "ok"]
             result = await Agent(model, tools=tools).run(row["question"][0][-1]["content"])

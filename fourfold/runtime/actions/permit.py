@@ -29,7 +29,8 @@ _RESULT_LOST = "The call was applied, but it was interrupted and its result is l
 
 async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
     """Send an action through the interceptors. They decide what the model sees, and no more."""
-    permit = _Permit(ctx, request.call, route)
+    written, request = request.call, _in_plain_spelling(request, ctx)
+    permit = _Permit(ctx, written, request.call, route)
     try:
         seen: Observation = await route.intercept(ctx, permit, 0, request)
     except Refused as refusal:
@@ -42,6 +43,16 @@ async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
     return guarding.with_directive(ctx, permit.tool, seen)
 
 
+def _in_plain_spelling(request: Act, ctx: Context) -> Act:
+    """Or else a rule about ["a"] could be passed with '["a"]', which the tool reads alike."""
+    call = request.call
+    if not (tool := ctx.tools.get(call.name)):
+        return request
+    if (plain := tool.plain(call.arguments)) is call.arguments:
+        return request
+    return request.model_copy(update={"call": call.but(arguments=plain)})
+
+
 class _Permit:
     """The end of one request's chain. An interceptor may call it more than once."""
 
@@ -50,8 +61,9 @@ class _Permit:
     effect: Effect | None = None
     _has_run = False
 
-    def __init__(self, ctx: Context, asked: ToolCall, route: Route) -> None:
+    def __init__(self, ctx: Context, written: ToolCall, asked: ToolCall, route: Route) -> None:
         self._ctx = ctx
+        self._written = written
         self._asked = asked
         self._route = route
         self._writes = ctx.run.state.writes
@@ -94,7 +106,8 @@ class _Permit:
         if call.own:
             call.key = call.own[0].start.key
         elif call.tool:
-            call.key = ctx.run.keys.key(ctx.agent, call.tool, made, call.meanings)
+            spelled = self._written if made is self._asked else made  # As stored keys have it.
+            call.key = ctx.run.keys.key(ctx.agent, call.tool, spelled, call.meanings)
         self.key = call.key
 
     def _check_is_same_action(self, call: _Call) -> None:
