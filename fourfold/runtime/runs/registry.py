@@ -116,7 +116,7 @@ class RunRegistry(Resource):
         result = Result.of(events, end)
         if end.status == "completed" and self.parts.output:
             try:
-                return replace(result, output=self.parts.output.parse(end.output))
+                return replace(result, output=self.parts.output.restore(end.output))
             except ValueError as error:
                 raise ConflictError(
                     f"the stored answer does not fit this agent's output_type: {error}"
