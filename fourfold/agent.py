@@ -29,7 +29,8 @@ from fourfold.runtime.runs.replay import replay
 from fourfold.runtime.runs.solve import delegate
 from fourfold.runtime.runs.stream import Stream, attend
 from fourfold.runtime.runs.task import RunTask
-from fourfold.runtime.turns.conversation import Turn, imported
+from fourfold.runtime.turns.conversation import Turn
+from fourfold.runtime.turns.records import imported
 from fourfold.state.budget import Limits
 from fourfold.state.guard import Guard
 from fourfold.state.result import Output, Result

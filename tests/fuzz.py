@@ -4,6 +4,7 @@ A target takes bytes, and raises if a property does not hold. An input that fail
 temporary folder; keep it as a test in test_fuzz_findings.py.
 """
 
+import itertools
 import json
 import random
 import subprocess
@@ -13,27 +14,35 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import pytest
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel
+from pydantic_core import from_json
+
 if __name__ == "__main__":
     import atheris
 
 with atheris.instrument_imports(["fourfold"]) if __name__ == "__main__" else nullcontext():
-    from fourfold import ModelError
+    from fourfold import ConfigurationError, ModelError
     from fourfold.history import AssistantMessage, History, ToolSpec, ToolSpecs
     from fourfold.messages import PlanDraft
     from fourfold.models import Prices, TextProtocol
     from fourfold.models.anthropic_codec import AnthropicEncoder, AnthropicReader
     from fourfold.models.base import Listener, Model, ModelRequest, Reply, Usage
+    from fourfold.models.calls import accept_calls
     from fourfold.models.chat_codec import ChatEncoder, ChatReader
     from fourfold.models.prices import Tariff
     from fourfold.models.reading import Reading
     from fourfold.plans import checked, order, read_plan
     from fourfold.runtime.output_type import OutputType
+    from fourfold.runtime.turns.records import imported
     from fourfold.service.declared.parameters import fill_setting
     from fourfold.support.values import canonical
     from fourfold.templates import fill, fill_json, strict_json
     from fourfold.testing import call
     from fourfold.testing.streams import Speech, anthropic_events, chat_events, frame
-    from fourfold.tools import tool
+    from fourfold.tools import Tool, tool
+    from fourfold.tools.dialects import is_everyday
     from fourfold.tools.toolbox import Toolbox
 
 
@@ -45,7 +54,26 @@ def add(a: int, b: int) -> int:
 TOOLS = Toolbox([tool(add)])
 SPECS = ToolSpecs([ToolSpec(name="add", description="", parameters={"type": "object"})])
 TARIFF = Tariff("model", "http://127.0.0.1", Prices(input=1, output=1))
-OUTPUTS = [OutputType(kind) for kind in (dict[str, Any], list[int], str)]
+
+
+class Line(BaseModel):
+    item: str
+    count: int = 1
+
+
+class Nothing(BaseModel):
+    reason: str = ""
+
+
+def order_lines(lines: list[Line], rush: bool = False, note: str | list[int] | None = None): ...
+
+
+ORDERS = [
+    tool(order_lines),
+    Tool(name="order", parameters=tool(order_lines).parameters, fn=lambda **given: given),
+]
+UNION = OutputType(Line | Nothing)
+OUTPUTS = [UNION, *[OutputType(kind) for kind in (dict[str, Any], list[int], str)]]
 
 
 class Heard(Listener):
@@ -155,6 +183,57 @@ def text_protocol(data):
         assert streamed == (reply.message.text if reply.stop == "answer" else "")
 
 
+def reading(data):
+    text = data.decode(errors="replace")
+    for schema in None, UNION.schema:
+        reply = read_text([text], schema)
+        assert repr(reply) == repr(read_text(list(split(text)), schema))
+        assert reply.message.text in text and not reply.message.calls
+        assert bool(reply.problem) == (reply.stop == "invalid")
+        assert_reads_back(reply.message)
+
+
+def arguments(data):
+    raw = [("id", "order", data.decode(errors="replace"))]
+    calls, _, problem = accept_calls(raw, "tool_calls", ModelRequest(History()), has_text=False)
+    assert bool(calls) != bool(problem.encode())
+    for made, each in itertools.product(calls, ORDERS):
+        plain = each.plain(made.arguments)
+        assert_reads_back(made.but(arguments=plain))
+        try:
+            each.validate(made.arguments)
+        except ValueError:
+            with pytest.raises(ValueError):
+                each.validate(plain)
+        else:
+            assert each.meaning(plain) == each.meaning(made.arguments)
+            assert each.plain(plain) is plain
+
+
+def loaded(data):
+    with suppress(ValueError):
+        return from_json(data, allow_inf_nan=False)
+
+
+def schemas(data):
+    with suppress(ConfigurationError):
+        made = Tool(name="made", parameters=loaded(data), fn=lambda **given: given)
+        if is_everyday(made.shown_parameters):  # Then nothing else has checked it.
+            Draft202012Validator.check_schema(made.shown_parameters)
+        made.meaning(made.plain({"a": "[1]", "b": None, "c": {"a": "1"}}))
+
+
+def records(data):
+    if isinstance(given := loaded(data), list):
+        with suppress(ConfigurationError):
+            history = History(messages := imported(given))
+            assert imported([json.loads(m.model_dump_json()) for m in messages]) == messages
+            for encoder in AnthropicEncoder, ChatEncoder:
+                json.loads(
+                    encoder({"n": 1}, "", enforce_schema=False).encode(ModelRequest(history))
+                )
+
+
 def plans(data):
     text = data.decode(errors="replace")
     for output in OUTPUTS:
@@ -228,7 +307,34 @@ SEEDS = {
         "<think> a </think>\n**Thought:** b\n**Final Answer:** c \n\nAction: d\n Observation 2: e",
         "Final Answer:\n\n a\r\nobserve \n**Observation**: b",
     ],
+    reading: [
+        "<think>\nAfter `</think>` I say\n</think>\n[THINK]a[/THINK] b",
+        'a.</think>{"answer": {"item": "tea"}}',
+        'So:\n```json\n{"name": "add", "arguments": {"a": 1}}\n```',
+        "> <tool_call>add\n<function=add>\n[add(a=1)]\nAction: add\nAction Input: {}",
+    ],
+    arguments: [
+        '{"lines": "[{\\"item\\": \\"a\\", \\"count\\": null}]", "rush": "true", "note": "[1]"}',
+        '{}{"lines": [{"item": "a\nb", "count": "2"},], "rush": null, "note": [1.0]}',
+    ],
+    schemas: [
+        '{"type":"dict","required":["a"],"properties":{"a":{"type":"list","items":{"type":"int",'
+        '"minimum":"1"},"required":true},"b":{"type":"string","nullable":true,"enum":["x"],'
+        '"pattern":"a"},"c":{"anyOf":[{"$ref":"#"},{"$ref":"#/$defs/d"}]}},"$defs":{"d":{}}}',
+        '{"type":"object","required":["a"],"properties":{"a":{"type":"array","items":{"enum":[1]},'
+        '"minItems":1,"description":"d"},"c":{"anyOf":[{"additionalProperties":false}]}}}',
+    ],
+    records: [
+        '[{"role":"user","content":[{"type":"text","text":"a"},{"type":"image_url","image_url":'
+        '{"url":"data:image/png;base64,AA"}}]},{"role":"assistant","content":[{"type":"tool_use",'
+        '"id":"a","name":"f","input":{}}]},{"role":"user","content":[{"type":"tool_result",'
+        '"tool_use_id":"a","content":"r","is_error":true}]}]',
+        '[{"type":"function_call","call_id":"a","name":"f","arguments":"{}"},{"type":'
+        '"function_call_output","call_id":"a","output":"r"},{"role":"assistant","text":"a"},'
+        '{"role":"assistant","tool_calls":[{"id":"b","function":{"name":"f","arguments":"{}"}}]}]',
+    ],
     plans: [
+        '{"item": "tea", "count": null} [1]\n```json\n{"item": "tea", "reason": "a",}\n```',
         'See ["a"].\n```json\n["look", "say ${steps.1.output.a[0]}"]\n```',
         '{"steps":[{"id":1,"action":"add","arguments":{"a":1,"b":2.0}},{"step_id":"b","action":'
         '"add","params":{"a":"${steps.1.output}","b":"\\ud83d\\ude00"},"depends_on":[1]}]}',
