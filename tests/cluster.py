@@ -66,14 +66,15 @@ def start_worker(folder, temporal):
 
 async def havoc(folder, temporal, workers, enough):
     async def replace(index, number):
-        # One that is still importing has no handler yet, and no runs to hand over.
-        while number == signal.SIGTERM and "Working on" not in workers[index].log.read_text():
-            assert workers[index].poll() is None, "a worker did not start"
-            await asyncio.sleep(0.2)
         workers[index].send_signal(number)
         code = await asyncio.to_thread(workers[index].wait)
         assert code == (0 if number == signal.SIGTERM else -number), code
         workers[index] = start_worker(folder, temporal)
+        # One that is still starting has no handler for SIGTERM, and gives up if a server is down.
+        for worker in workers:
+            while "Working on" not in worker.log.read_text():
+                assert worker.poll() is None, "a worker did not start"
+                await asyncio.sleep(0.2)
 
     async def freeze(index):
         workers[index].send_signal(signal.SIGSTOP)

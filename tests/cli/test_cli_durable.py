@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 from databases import database_url
+from scenarios import crash_again
 
 from fourfold import Agent
 from fourfold.testing import Raw, ScriptedModel, ScriptedServer, Streamed, call
@@ -313,3 +314,14 @@ async def test_help_imports_nothing_that_only_a_command_needs(cli):
     imported = {line.split()[-1] for line in done.err.splitlines()}
     assert "fourfold.cli.resume" in imported
     assert not imported & {"fourfold.service", "fourfold.evaluation", "rich", "aiohttp"}
+
+
+async def test_resume_revives_a_run_that_was_set_aside(cli):
+    store = f"sqlite:///{cli.folder}/runs.db"
+    agent = Agent(ScriptedModel(), store=store)
+    await crash_again(agent, "r", times=5)
+    with pytest.raises(Exception, match="set aside"):
+        await agent.resume("r")
+    async with ScriptedServer("Mended.") as server:
+        done = await cli("resume", "r", "--store", store, "--model", "openai:gpt-4o", server=server)
+    assert done.code == 0 and "Mended." in done.out, done
