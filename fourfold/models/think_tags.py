@@ -161,7 +161,7 @@ class ThinkTags(Listener):
             self._listener.text(piece)
 
     def conclude(self, written: str, reasoning: str, text: str) -> None:
-        """Leave the listener with `text`, which is what the model has `written` amounts to."""
+        """Leave the listener with `text`, which is the answer in what the model has `written`."""
         thought = "".join(self._thought)
         if reasoning != thought and reasoning.startswith(thought):
             self._listener.reasoning(reasoning[len(thought) :])

@@ -152,7 +152,7 @@ def from_schema(name: str, given: Json) -> tuple[Json, Validator]:
         schema = mended_schema(given)
         kind = dialect_of(schema)
         upgraded = modern(schema, kind)  # Follows every $ref.
-    except ValueError as error:
+    except (AttributeError, RecursionError, TypeError, ValueError) as error:  # Drafts miss some.
         raise ConfigurationError(f"tool {name!r} has an invalid schema: {error}") from error
     schema.pop("$schema", None)  # Or a reference to the root would choose its class anew.
     validator = kind(schema, registry=Registry())  # An empty registry fetches nothing.

@@ -106,6 +106,7 @@ async def test_a_pattern_for_javascript_is_checked_and_shown_in_words():
         {"minLength": -1},
         {"enum": "a"},
         {"anyOf": []},
+        {"$ref": {"a": 1}},
         {"required": [1]},
         {"items": {"properties": {"m": 3}}},
         {"patternProperties": {r"\p{L}": INT}},
