@@ -20,7 +20,7 @@ class Attempt:
     @property
     def verdict_time(self) -> float:
         """Of a failure. Refusals come quickly, so a request that takes longer has got in."""
-        return min(max(0.05, 2 * (self.ended - self.sent)), 2.0)
+        return min(max(0.05, 2 * (self.ended - self.sent)), 1.0)
 
 
 @dataclass(slots=True)
@@ -58,11 +58,16 @@ def guess(
     taken: list[Attempt], refused: Attempt, opens_at: float, last: Capacity | None
 ) -> Capacity:
     """Made at the end of a pause, when it is known which requests were `taken`, oldest first."""
-    pause, quickly = opens_at - refused.ended, max(0.15, refused.verdict_time)
-    span, since = max(1, pause), opens_at + refused.verdict_time
+    pause, since = opens_at - refused.ended, opens_at + refused.verdict_time
+    quickly = min(max(0.15, refused.verdict_time), 0.3)
+    # In a large burst our own event loop lags, and the provider sees it spread over that time.
+    lag = min(2 * (refused.ended - refused.sent), 30)
+    span = max(1, pause, lag)
     lately = [attempt for attempt in taken if attempt.ended >= refused.sent - span]
     if not lately:
         return Capacity(_FIRST_RATE, 0, opens_at, since, quickly)
+    if last and refused.sent < last.made:  # It was made before all refusals had come in.
+        last = None
     if last and taken[-1].sent < last.made:  # A refused probe is no test of a guess.
         return replace(last, made=opens_at, since=since)
     count = _count(lately, refused.sent - span)
@@ -71,9 +76,10 @@ def guess(
         rate = min(rate, 3 / max(span, refused.sent - taken[-3].sent))
     # The dearer a refusal is, the slower a guess grows and the longer it holds.
     cost = min(max(pause, 0.4), 1)
-    new = Capacity(0.97 * rate, _peak(lately), opens_at, since, max(quickly, cost))
+    new = Capacity(0.97 * rate, _peak(lately), opens_at, since, cost)
     if last is None:  # One burst may have met any kind of limit, or a passing one.
-        return replace(new, hold=3 * cost) if count >= _MANY else replace(new, doubling=quickly)
+        is_telling = count >= _MANY and lag < span
+        return replace(new, hold=3 * cost) if is_telling else replace(new, doubling=quickly)
 
     new.is_correction = refused.sent < last.since + last.hold
     new.is_concurrency = _is_at_a_ceiling(lately, refused, new, last)

@@ -54,6 +54,18 @@ async def test_a_limit_is_found_and_kept_to(limit, ideal, retry_after):
 
 
 @simulated
+async def test_refusals_that_come_in_late_do_not_make_the_limit_look_low():
+    limit, dice = per_second(50, 1), random.Random(0)
+
+    async def lagging(provider, body):
+        await asyncio.sleep(dice.choice([1, 6]) if now() < 1 else 0)
+        return limit(provider, body)
+
+    assert set(await answers(Provider(lagging).model(), 500)) == {"Done."}
+    assert now() < 21
+
+
+@simulated
 async def test_requests_are_served_in_the_order_in_which_they_came():
     provider = Provider(per_second(5, 1))
     await answers(provider.model(), 200, every=0.02)
