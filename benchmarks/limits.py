@@ -2,7 +2,6 @@
 
 import asyncio
 import multiprocessing
-import sys
 import time
 from collections import Counter
 
@@ -21,7 +20,7 @@ CASES = [
     for kind in ("window", "bucket", "slots")
     for told in ("1", None)
     for runs in (300, 3000)
-] + [("none", None, OUTAGE, 3000, 1), ("window", "1", OUTAGE, 1000, 3)]
+] + [("none", None, 0, 3000, 1), ("none", None, OUTAGE, 3000, 1), ("window", "1", OUTAGE, 1000, 3)]
 
 
 def provider(kind, told, outage, steps, refused):
@@ -88,13 +87,11 @@ async def healthy(requests=100_000):
     return (time.process_time() - started) / requests * 1e6
 
 
-def main(wanted):
+def main():
     print(f"An open gate: {asyncio.run(healthy()):.1f} µs a request\n")
     print("| Limit | Retry-After | Outage s | Runs | Requests | Ideal s | Took s | Refused |")
     print("| --- " * 8 + "|")
     for kind, told, outage, runs, steps in CASES:
-        if wanted and str(runs) not in wanted:
-            continue
         (ours, theirs), refused = multiprocessing.Pipe(), multiprocessing.Value("i", 0)
         settings = (theirs, kind, told, outage, steps, refused)
         server = multiprocessing.Process(target=serve, args=settings, daemon=True)
@@ -109,4 +106,4 @@ def main(wanted):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
