@@ -7,6 +7,8 @@ from ag_ui.core import Event
 from pydantic import TypeAdapter
 
 from fourfold import Agent, Limits, ModelError, tool
+from fourfold.history import AssistantMessage
+from fourfold.models import Reply, Usage
 from fourfold.service import User, create_app
 from fourfold.testing import ScriptedModel, call
 
@@ -81,6 +83,34 @@ async def test_an_approval_is_an_interrupt(answer, result):
         events = await send(resume=[entry])
     assert result in next(e["content"] for e in events if e["type"] == "TOOL_CALL_RESULT")
     assert events[-1]["outcome"] == {"type": "success"}
+
+
+def ids(events, kind):
+    return [event["toolCallId"] for event in events if event["type"] == f"TOOL_CALL_{kind}"]
+
+
+async def test_an_interrupt_names_a_call_that_was_sent_before_it_and_only_then():
+    model = ScriptedModel([call("refund", amount=1), call("refund", amount=2)], "Done")
+    async with thread(Agent(model, tools=[tool(refund, approval=True)])) as send:
+        first = await send("Refund me")
+        interrupts = first[-1]["outcome"]["interrupts"]
+        one, two, stale = [
+            {"interruptId": name, "status": "resolved", "payload": {"approved": True}}
+            for name in (*(interrupt["id"] for interrupt in interrupts), "stale")
+        ]
+        assert await send(resume=[two, {**one, "payload": "yes"}]) == 400  # It decides nothing.
+        second, third = await send(resume=[stale, one]), await send(resume=[two])
+    assert [interrupt["toolCallId"] for interrupt in interrupts] == ids(first, "END")
+    assert second[-1]["outcome"]["interrupts"] == interrupts[1:]
+    assert ids(second + third, "RESULT") == ids(first, "END") and not ids(second + third, "START")
+
+
+async def test_only_the_discarded_part_of_a_message_is_taken_back():
+    paused = Reply(AssistantMessage(text="Counting. "), "pause", Usage())
+    async with thread(Agent(ScriptedModel(paused, "many", "3"), output_type=int)) as send:
+        events = await send("Count")
+    (snapshot,) = [event for event in events if event["type"] == "MESSAGES_SNAPSHOT"]
+    assert [message["content"] for message in snapshot["messages"]] == ["Count", "Counting. "]
 
 
 async def test_discarded_text_is_taken_back_by_a_snapshot():

@@ -100,9 +100,10 @@ async def _answer_interrupts(
     if result is None:
         raise HttpError(409, "This thread has no interrupt to answer.")
     pending = {approval.id: approval for approval in result.approvals}
+    answers = []
     for entry in request.resume or ():
         if (approval := pending.get(entry.interrupt_id)) is None:
-            raise HttpError(404, "This thread has no such interrupt.")
+            continue  # The protocol says to pass over an entry that answers nothing.
         payload = entry.payload if isinstance(entry.payload, dict) else {}
         field = answer_field(approval)
         # Dismissing a request denies it, but says nothing of whether a write happened.
@@ -113,12 +114,13 @@ async def _answer_interrupts(
         makes_the_call = yes if approval.kind == "approval" else not yes
         if makes_the_call:
             served.require_consent_from(user)
+        answers.append((approval, yes, str(payload.get("reason", ""))))
+    for approval, yes, reason in answers:  # Only now, so that a refused input decides nothing.
         if approval.kind == "unknown_outcome":
             await agent.settle(result.run_id, approval.id, happened=yes, owner=owner)
         elif yes:
             await agent.approve(result.run_id, approval.id, owner=owner)
         else:
-            reason = str(payload.get("reason", ""))
             await agent.deny(result.run_id, approval.id, reason=reason, owner=owner)
     return result.run_id, len(result.events)
 
@@ -132,7 +134,9 @@ async def _frames(
         hub.admit()  # Again, since others may have begun while the headers were sent.
         async with run as events:
             async for event in concealed_events(events) if concealed else events:
-                if not 0 < event.seq <= after:
+                if 0 < event.seq <= after:
+                    translation.already_sent(event)
+                else:
                     for translated in translation.of(for_client(event)):
                         yield _frame(translated)
     except FourfoldError as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ag_ui import core as ui
 
 from fourfold import messages as m
-from fourfold.support.values import canonical
+from fourfold.support.values import Json, canonical
 
 _QUESTIONS = {
     "approval": ("approved", "May this call be made?"),
@@ -34,20 +34,24 @@ class Translation:
     def begin(self) -> ui.BaseEvent:
         return ui.RunStartedEvent(thread_id=self._request.thread_id, run_id=self._request.run_id)
 
+    def already_sent(self, event: m.Event) -> None:
+        """Take an event from before the interrupt, so that its call is not announced twice."""
+        if isinstance(event, m.Approval | m.ActionStarted):
+            self._calls.add(_id(event))
+
     def of(self, event: m.Event) -> Iterator[ui.BaseEvent]:
         match event:
             case m.TextDelta():
                 yield from self._text(event.text)
             case m.TextDiscarded():
-                # AG-UI cannot take text back, except by giving all the messages again.
                 yield from self._close_text()
-                self._messages.pop()
-                self._said = ""
+                self._take_back(event.length)
+                # AG-UI cannot take text back, except by giving all the messages again.
                 yield ui.MessagesSnapshotEvent(messages=list(self._messages))
             case m.ActionStarted():
-                yield from self._call(event)
+                yield from self._call(_id(event), event.call.name, event.call.arguments)
             case m.Observation():
-                yield from self._call(event)
+                yield from self._call(_id(event), event.call.name, event.call.arguments)
                 result = ui.ToolMessage(
                     id=self._new_id(), tool_call_id=_id(event), content=event.content
                 )
@@ -59,6 +63,8 @@ class Translation:
                     role="tool",
                 )
             case m.Approval():
+                if event.tool:  # A hidden agent's has none.
+                    yield from self._call(_id(event), event.tool, event.arguments)
                 self._interrupts.append(_interrupt(event))
             case m.RunEntered():
                 self._interrupts.clear()
@@ -113,12 +119,23 @@ class Translation:
             self._open, self._pieces = None, []
             yield ui.TextMessageEndEvent(message_id=message.id)
 
-    def _call(self, event: m.ActionStarted | m.Observation) -> Iterator[ui.BaseEvent]:
-        if (call_id := _id(event)) in self._calls:
+    def _take_back(self, length: int) -> None:
+        self._said = ""
+        for at in reversed(range(len(self._request.messages), len(self._messages))):
+            message = self._messages[at]
+            if length and isinstance(message, ui.AssistantMessage) and message.content:
+                kept = message.content[:-length]
+                length -= len(message.content) - len(kept)
+                message.content = kept
+                if not kept:
+                    del self._messages[at]
+
+    def _call(self, call_id: str, name: str, arguments: Json) -> Iterator[ui.BaseEvent]:
+        if call_id in self._calls:
             return
         self._calls.add(call_id)
         yield from self._close_text()
-        function = ui.FunctionCall(name=event.call.name, arguments=canonical(event.call.arguments))
+        function = ui.FunctionCall(name=name, arguments=canonical(arguments))
         calls = [ui.ToolCall(id=call_id, function=function)]
         self._messages.append(message := ui.AssistantMessage(id=self._new_id(), tool_calls=calls))
         yield ui.ToolCallStartEvent(
@@ -138,6 +155,7 @@ def _interrupt(approval: m.Approval) -> ui.Interrupt:
     return ui.Interrupt(
         id=approval.id,
         reason=approval.kind,
+        tool_call_id=_id(approval) if approval.tool else None,
         message=f"{question} {approval.tool} {canonical(approval.arguments)}",
         response_schema={"type": "object", "properties": properties, "required": [field]},
     )
