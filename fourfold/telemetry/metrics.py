@@ -22,7 +22,16 @@ if TYPE_CHECKING:
 VALUES_PER_LABEL = 100
 _SECONDS = [0.01 * 2**n for n in range(17)]
 _TOKENS = [4**n for n in range(14)]
+_USAGE = {
+    "gen_ai.client.inference.usage.input_tokens": "input_tokens",
+    "gen_ai.client.inference.usage.output_tokens": "output_tokens",
+    "gen_ai.client.inference.usage.cache_read.input_tokens": "cache_read_tokens",
+    "gen_ai.client.inference.usage.cache_write.input_tokens": "cache_write_tokens",
+    "gen_ai.client.inference.usage.reasoning.output_tokens": "reasoning_tokens",
+}
 _HISTOGRAMS = {
+    "gen_ai.client.inference.duration": ("s", "Model calls, with their retries", _SECONDS),
+    # The names from before version 0.1.0 of the conventions, which many dashboards still read.
     "gen_ai.client.operation.duration": ("s", "Model calls, with their retries", _SECONDS),
     "gen_ai.client.token.usage": ("{token}", "Tokens of each model call", _TOKENS),
     "fourfold.model.wait.duration": ("s", "Waits for a model that is busy or down", _SECONDS),
@@ -30,6 +39,10 @@ _HISTOGRAMS = {
     "gen_ai.invoke_agent.duration": ("s", "Runs, from a start or resume to an end", _SECONDS),
 }
 _COUNTERS = {
+    **{
+        name: ("{token}", f"The {of.replace('_', ' ')} of model calls")
+        for name, of in _USAGE.items()
+    },
     "fourfold.runs": ("{run}", "Runs that ended or paused"),
     "fourfold.guard.trips": ("{trip}", "Times that the loop guard stepped in"),
     "fourfold.verification.failures": ("{failure}", "Writes and answers that failed their check"),
@@ -72,8 +85,13 @@ class Metrics:
             labels["error.type"] = type(error).__name__
             raise
         finally:
-            self._record("gen_ai.client.operation.duration", time.perf_counter() - started, labels)
+            seconds = time.perf_counter() - started
+            self._record("gen_ai.client.inference.duration", seconds, labels)
+            self._record("gen_ai.client.operation.duration", seconds, labels)
         usage = reply.usage
+        for name, field in _USAGE.items():
+            if count := getattr(usage, field):
+                self._record(name, count, labels | {"gen_ai.token.modality": "unknown"})
         for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
             self._record("gen_ai.client.token.usage", count, labels | {"gen_ai.token.type": kind})
         if usage.cost:

@@ -50,6 +50,10 @@ async def test_tokens_and_calls_match_the_result_and_replay_adds_none(scenario, 
     assert tokens == {"input": used.input_tokens, "output": used.output_tokens}
     calls = meters.by("gen_ai.client.operation.duration", "gen_ai.request.model", "count")
     assert calls == {"scripted": used.requests}
+    assert meters.by("gen_ai.client.inference.duration", "gen_ai.request.model", "count") == calls
+    for kind, count in tokens.items():
+        name = f"gen_ai.client.inference.usage.{kind}_tokens"
+        assert meters.by(name, "gen_ai.token.modality") == {"unknown": count}
     assert meters.by("gen_ai.execute_tool.duration", "gen_ai.tool.name", "count") == tools
 
 
