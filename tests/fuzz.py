@@ -33,6 +33,7 @@ with atheris.instrument_imports(["fourfold"]) if __name__ == "__main__" else nul
     from fourfold.models.chat_codec import ChatEncoder, ChatReader
     from fourfold.models.prices import Tariff
     from fourfold.models.reading import Reading
+    from fourfold.models.responses_codec import ResponsesEncoder, ResponsesReader
     from fourfold.plans import checked, order, read_plan
     from fourfold.runtime.output_type import OutputType
     from fourfold.runtime.turns.records import imported
@@ -40,7 +41,13 @@ with atheris.instrument_imports(["fourfold"]) if __name__ == "__main__" else nul
     from fourfold.support.values import canonical
     from fourfold.templates import fill, fill_json, strict_json
     from fourfold.testing import call
-    from fourfold.testing.streams import Speech, anthropic_events, chat_events, frame
+    from fourfold.testing.streams import (
+        Speech,
+        anthropic_events,
+        chat_events,
+        frame,
+        responses_events,
+    )
     from fourfold.tools import Tool, tool
     from fourfold.tools.dialects import is_everyday
     from fourfold.tools.toolbox import Toolbox
@@ -136,6 +143,10 @@ def anthropic(data):
 
 def chat(data):
     check_dialect(ChatReader, ChatEncoder, data)
+
+
+def responses(data):
+    check_dialect(ResponsesReader, ResponsesEncoder, data)
 
 
 def read_text(pieces, schema=None):
@@ -301,6 +312,19 @@ SEEDS = {
         '"tool_calls":[{"id":"i","extra":{"s":1},"function":{"name":"add","arguments":{}}}]}}],'
         '"usage":{"prompt_tokens":3,"prompt_tokens_details":{"cached_tokens":1}}}',
         '{"choices":[{"finish_reason":"length","message":{"refusal":"no"}}]}',
+    ],
+    responses: [
+        *streams(responses_events),
+        '{"status":"completed","output":[{"type":"reasoning","id":"r","summary":[],"content":'
+        '[{"text":"t"}]},{"type":"message","phase":"commentary","content":[{"type":"output_text",'
+        '"text":"a"}]},{"type":"web_search_call"},{"type":"function_call","call_id":"i","name":'
+        '"add","namespace":"n","arguments":"{}"}],"usage":{"input_tokens":3,"output_tokens":1,'
+        '"input_tokens_details":{"cached_tokens":1},"output_tokens_details":{}}}',
+        '{"status":"incomplete","incomplete_details":{"reason":"content_filter"},"output":[{"type":'
+        '"reasoning","id":"r"},{"type":"message","content":[{"type":"refusal","refusal":"no"}]}]}',
+        'data: {"type":"response.output_text.delta","delta":"a"}\n\n'
+        'data: {"type":"response.failed",'
+        '"response":{"error":{"code":"bio_policy","message":"m","failed_generation":"g"}}}\n\n',
     ],
     text_protocol: [
         'Thought: a\nAction: add\nAction Input: ```json\n{"a": [1]}\n```\nObservation: 2',

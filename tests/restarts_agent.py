@@ -15,4 +15,4 @@ async def pay(ctx: Context, part: int) -> str:
     return "paid"
 
 
-agent = Agent("openai:gpt-4o", tools=[pay])
+agent = Agent("openai:gpt-6-luna", tools=[pay])

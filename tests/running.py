@@ -7,6 +7,12 @@ import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from fourfold.models.providers import PROVIDERS
+
+PROVIDER_VARIABLES = (
+    *("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "CLOUD_ML_"),
+    *(name for row in PROVIDERS.values() for name in (row.url_variable, *row.key_variables)),
+)
 ROOT = Path(__file__).resolve().parents[1]
 _DATA = tempfile.TemporaryDirectory(prefix="fourfold-data-")
 
@@ -14,7 +20,7 @@ _DATA = tempfile.TemporaryDirectory(prefix="fourfold-data-")
 def environment(server=None, **variables):
     """This process's variables, without its keys and collectors, and with a server's instead.
     The user's data folder is a temporary one."""
-    theirs = ("ANTHROPIC_", "OPENAI_", "OTEL_", "FOURFOLD_STORE", "FORCE_COLOR", "NO_COLOR")
+    theirs = (*PROVIDER_VARIABLES, "OTEL_", "FOURFOLD_STORE", "FORCE_COLOR", "NO_COLOR")
     env = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
     env["XDG_DATA_HOME"] = _DATA.name
     if server:

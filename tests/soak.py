@@ -1,4 +1,6 @@
-"""Many runs on one agent, with everything going wrong. Usage: python soak.py RUNS [anthropic|chat]
+"""Many runs on one agent, with everything going wrong.
+
+Usage: python soak.py RUNS [anthropic|chat|responses]
 
 The scripted server refuses any history that a provider would, so each later turn of a conversation
 checks what the earlier ones stored.

@@ -36,7 +36,7 @@ async def test_order_desk_takes_a_named_model():
     address = "1 O'Hare Way'; DROP TABLE orders; --"
     turns = call("cancel_order", order_id=3), call("change_address", order_id=1, address=address)
     async with ScriptedServer(*turns, "Done.") as server:
-        args = "order_desk.py", "--model", "openai:gpt-4o", "--task", "Do it."
+        args = "order_desk.py", "--model", "openai:gpt-6-luna", "--task", "Do it."
         output = await asyncio.to_thread(example, *args, server=server)
     assert "has been shipped" in server.requests[1]["messages"][-1]["content"]
     assert "change_address: verified" in output and address in output

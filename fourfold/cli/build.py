@@ -13,6 +13,8 @@ from fourfold import tools as built_in
 from fourfold.cli.home import default_store
 from fourfold.cli.options import AgentOptions, given
 from fourfold.cli.terminal import notice
+from fourfold.models.address import variable
+from fourfold.models.providers import PROVIDERS
 from fourfold.service.config import Config, load_config
 from fourfold.service.declared import Declared, Environment, load_definition
 from fourfold.service.importing import load, load_agent, load_tools
@@ -24,7 +26,7 @@ from fourfold.tools import Toolset, calculator
 _MODEL_BY_KEY = {
     "ANTHROPIC_API_KEY": "anthropic:claude-opus-5-6",
     "ANTHROPIC_AUTH_TOKEN": "anthropic:claude-opus-5-6",
-    "OPENAI_API_KEY": "openai:gpt-5.2",
+    "OPENAI_API_KEY": "openai:gpt-6.2-sol",
 }
 
 
@@ -147,9 +149,13 @@ def _limited(agent: Agent[Any, Any], options: AgentOptions) -> Agent[Any, Any]:
 
 
 def _default_model() -> str:
-    for variable, model in _MODEL_BY_KEY.items():
-        if os.environ.get(variable, "").strip():
-            notice(f"Using {model}, because {variable} is set. --model picks another.")
+    for key, model in _MODEL_BY_KEY.items():
+        if variable(key):
+            notice(f"Using {model}, because {key} is set. --model picks another.")
             return model
+    for prefix, provider in PROVIDERS.items():
+        if name := next(filter(variable, provider.key_variables), None):
+            notice(f"A local model will run. To use {name}, give --model {prefix}:NAME.")
+            return "local"
     notice("No API key is set, so a local model will run. --model picks another.")
     return "local"

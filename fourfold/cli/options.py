@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from fourfold.models.providers import PROVIDERS
+
 
 def _text(metavar: str, help: str, *flags: str) -> Any:
     return Option(*flags, metavar=metavar, help=help)
@@ -42,8 +44,8 @@ class AgentOptions:
         str | None,
         _text(
             "M",
-            "anthropic:NAME, openai:NAME or local[:REPO or PATH]. "
-            "Default: the vendor whose key is set, or else local.",
+            f"PROVIDER:NAME or local[:REPO or PATH]. Providers: {', '.join(PROVIDERS)}. "
+            "Default: Anthropic or OpenAI if its key is set, or else local.",
             "--model",
             "-m",
         ),

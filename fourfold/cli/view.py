@@ -36,6 +36,9 @@ class View:
             case m.TextDiscarded():
                 self._said = ""
                 self._line("discard", f"the last {event.length} characters of text are void", event)
+            case m.ReasoningDiscarded():
+                self._reasoned = False
+                self._line("discard", "that reasoning is void", event)
             case m.RunStarted():
                 attached = [f"(attached: {media.media_type})" for media in event.media]
                 self._line("task", "\n".join([_excerpt(event.task), *attached]), event, "bold")

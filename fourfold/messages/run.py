@@ -119,6 +119,14 @@ class TextDiscarded(Event):
     length: int
 
 
+class ReasoningDiscarded(Event):
+    """The last `length` characters of reasoning are void: the request is sent again."""
+
+    wire_name = "reasoning_discarded"
+    terse = True
+    length: int
+
+
 class EventsDropped(Event):
     """Sent to a subscriber that fell behind, in place of the events that it missed."""
 

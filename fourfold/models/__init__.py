@@ -1,4 +1,4 @@
-"""Models: the two wire dialects, wrappers around a model, and the local model."""
+"""Models: the three wire dialects, wrappers around a model, and the local model."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from fourfold.models.chat_model import OpenAIChatModel
 from fourfold.models.fallback import FallbackModel
 from fourfold.models.prices import Prices
 from fourfold.models.resolve import resolve_model
+from fourfold.models.responses_model import OpenAIResponsesModel
 from fourfold.models.text_protocol import TextProtocol
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ __all__ = [
     "Model",
     "ModelRequest",
     "OpenAIChatModel",
+    "OpenAIResponsesModel",
     "Prices",
     "Reply",
     "TextProtocol",

@@ -18,7 +18,17 @@ from fourfold.history import (
 )
 from fourfold.models.base import ModelRequest, Reply, Stop
 from fourfold.models.calls import accept_calls
-from fourfold.models.codec import NO_TEXT, Reader, dumps, filled, loads, opening, string, wire_name
+from fourfold.models.codec import (
+    NO_TEXT,
+    Reader,
+    attached_to,
+    dumps,
+    filled,
+    loads,
+    opening,
+    string,
+    wire_name,
+)
 from fourfold.models.prices import Tariff
 from fourfold.models.strict_schema import strict_schema
 from fourfold.support.values import Json
@@ -40,11 +50,16 @@ _STOPS: dict[str, Stop] = {
 
 
 class AnthropicEncoder:
-    def __init__(self, fields: Json, origin: str, *, enforce_schema: bool) -> None:
-        self._fields = fields
-        self._opening = opening(fields)
+    def __init__(
+        self, fields: Json, origin: str, *, enforce_schema: bool, marks_blocks: bool = False
+    ) -> None:
+        """`marks_blocks` is for a server that takes `cache_control` only on a block."""
+        self._cache = fields.get("cache_control")
+        self._fields = {**fields, "cache_control": None} if marks_blocks else fields
+        self._opening = opening(self._fields)
         self._origin = origin
         self._enforce_schema = enforce_schema
+        self._marks_blocks = marks_blocks
 
     def encode(self, request: ModelRequest) -> bytes:
         history = request.history
@@ -55,15 +70,18 @@ class AnthropicEncoder:
             parts = [opening({**self._fields, "output_config": config})]
         if history.system.strip():
             system: sdk.TextBlockParam = {"type": "text", "text": history.system}
-            if cache := self._fields.get("cache_control"):
+            if self._cache:
                 # The request's own mark serves this conversation; this one serves all the others.
-                system["cache_control"] = cache
+                system["cache_control"] = self._cache
             parts += b',"system":', dumps([system])
         if history.tools.specs:
             parts += b',"tools":', history.tools.encoded("anthropic", _tools)
             if not request.use_tools:
                 parts.append(b',"tool_choice":{"type":"none"}')
-        parts += b',"messages":[', b",".join(history.encoded(self._origin, self._message)), b"]}"
+        messages = history.encoded(self._origin, self._message)
+        if self._marks_blocks and self._cache and messages:
+            messages = [*messages[:-1], _marked(messages[-1], self._cache)]
+        parts += b',"messages":[', b",".join(messages), b"]}"
         return b"".join(parts)
 
     def _message(self, message: ChatMessage) -> bytes:
@@ -71,12 +89,20 @@ class AnthropicEncoder:
         if isinstance(message, UserMessage):
             param = {"role": "user", "content": _content(message.text, message.media)}
         elif not isinstance(message, AssistantMessage):
-            param = {"role": "user", "content": [_result(result) for result in message.results]}
+            param = {"role": "user", "content": _results(message.results)}
         elif message.native and message.origin == self._origin:
             param = {"role": "assistant", "content": message.native}
         else:
             param = {"role": "assistant", "content": _turn(message)}
         return dumps(param)
+
+
+def _marked(encoded: bytes, cache: Json) -> bytes:
+    message = loads(encoded)
+    if isinstance(text := message["content"], str):
+        message["content"] = [{"type": "text", "text": text}]
+    message["content"][-1]["cache_control"] = cache
+    return dumps(message)
 
 
 def _tools(specs: Sequence[ToolSpec]) -> bytes:
@@ -97,11 +123,20 @@ def _turn(message: AssistantMessage) -> list[sdk.TextBlockParam | sdk.ToolUseBlo
     return [{"type": "text", "text": filled(message.text)}, *uses]
 
 
+def _results(results: Sequence[ToolResult]) -> list[sdk.ContentBlockParam]:
+    blocks: list[sdk.ContentBlockParam] = [_result(result) for result in results]
+    for result in results:
+        if result.is_error and result.media:  # An error holds only text, so its images follow.
+            blocks.append({"type": "text", "text": attached_to(result)})
+            blocks += map(_media, result.media)
+    return blocks
+
+
 def _result(result: ToolResult) -> sdk.ToolResultBlockParam:
     block: sdk.ToolResultBlockParam = {
         "type": "tool_result",
         "tool_use_id": result.call_id,
-        "content": _content(result.text, result.media),
+        "content": _content(result.text, () if result.is_error else result.media),
     }
     if result.is_error:
         block["is_error"] = True

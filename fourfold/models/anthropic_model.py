@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from fourfold.errors import ConfigurationError
+from fourfold.models.address import Address
 from fourfold.models.anthropic_codec import AnthropicEncoder, AnthropicReader
-from fourfold.models.endpoint import Endpoint
 from fourfold.models.prices import Prices
+from fourfold.models.providers import ANTHROPIC, PROVIDERS
 from fourfold.models.remote import RemoteModel
 from fourfold.models.transport import Transport, is_instance
 
 API_VERSION = "2026-10-21"
 _GENERATION = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d\d?)(?!\d))?")
-_CLOUDS = {"Bedrock": "aws.bedrock", "Vertex": "gcp.vertex_ai"}
+# For Claude 4.6 and earlier, this API of Bedrock's has an older version and no request-wide cache.
+_INVOKE_MODEL, _LEGACY_VERSION = "AsyncAnthropicBedrock", "bedrock-2023-05-31"
 
 
 class AnthropicModel(RemoteModel):
     """A model that speaks Anthropic's Messages API.
 
     Args:
+        api_key: "" sends none. A key from the environment goes only where it belongs.
         client: An async Anthropic client, an `httpx.AsyncClient` or an `aiohttp.ClientSession`.
             It is never closed here.
         max_tokens: The longest reply, thinking included.
@@ -34,13 +36,13 @@ class AnthropicModel(RemoteModel):
         extra: More fields for each request. None removes a field.
     """
 
-    provider = "anthropic"
+    _headers: ClassVar = {"anthropic-version": API_VERSION}
 
     def __init__(
         self,
         name: str,
         *,
-        base_url: str | None = None,
+        base_url: str | Address | None = None,
         api_key: str | None = None,
         client: Any = None,
         max_tokens: int | None = None,
@@ -55,25 +57,25 @@ class AnthropicModel(RemoteModel):
         extra: Mapping[str, Any] | None = None,
     ) -> None:
         has_sdk_client = is_instance(client, "anthropic._base_client", "AsyncAPIClient")
-        # Without a key the SDK would look for other credentials, and api_key="" wants none sent.
-        self._uses_sdk = has_sdk_client or (client is None and api_key != "")
-        if self._uses_sdk:
-            self._library = "fourfold.models.sdk_transport"
         if has_sdk_client:
             if base_url or api_key:
                 raise ConfigurationError("an Anthropic client has its own base_url and api_key")
             base_url = str(client.base_url)
             api_key = getattr(client, "api_key", None) or getattr(client, "auth_token", None) or ""
-            clouds = (label for cloud, label in _CLOUDS.items() if cloud in type(client).__name__)
-            self.provider = next(clouds, self.provider)
-        elif api_key is None:
-            api_key = os.getenv("ANTHROPIC_API_KEY") or os.getenv("ANTHROPIC_AUTH_TOKEN") or ""
-        base_url = base_url or os.getenv("ANTHROPIC_BASE_URL")
-        self._placed = bool(base_url)
-        base_url = base_url or "https://api.anthropic.com"
+        address = self._address = Address.of(ANTHROPIC, base_url, api_key)
+        cloud = address.named.cloud
+        if cloud and client is not None:
+            raise ConfigurationError(f"give AnthropicModel an {cloud.client} as its client=")
+        # Without a key, the SDK looks for other credentials in the environment.
+        has_credentials = bool(address.key) or address.takes_credentials
+        self._uses_sdk = has_sdk_client or (client is None and has_credentials)
+        if self._uses_sdk:
+            self._library = "fourfold.models.sdk_transport"
         super().__init__(
             name,
-            Endpoint(base_url, "/v1/messages", api_key, headers or {}),
+            address,
+            "/v1/messages",
+            headers=headers,
             client=client,
             retries=retries,
             patience=patience,
@@ -97,18 +99,24 @@ class AnthropicModel(RemoteModel):
             **(extra or {}),
         }
         self._origin = f"anthropic {self._endpoint.host}"
-        enforce = generation >= (4, 5) and self.provider == "anthropic"
-        self._encode = AnthropicEncoder(fields, self._origin, enforce_schema=enforce).encode
+        kinds = [cloud.client] if cloud else [kind.__name__ for kind in type(client).__mro__]
+        clouds = [p.label for p in PROVIDERS.values() if p.cloud and p.cloud.client in str(kinds)]
+        self.provider = clouds[0] if clouds else self.provider
+        enforce = generation >= (4, 5) and not clouds
+        is_legacy = _INVOKE_MODEL in kinds and generation <= (4, 6)
+        if is_legacy:
+            fields = {"anthropic_version": _LEGACY_VERSION, **fields}
+        self._encode = AnthropicEncoder(
+            fields, self._origin, enforce_schema=enforce, marks_blocks=is_legacy
+        ).encode
         self._reader = AnthropicReader
 
     def _connect(self) -> Transport:
         if not self._uses_sdk:
-            transport = self._connect_directly({"anthropic-version": API_VERSION})
-            self._require_key("ANTHROPIC_API_KEY")
-            return transport
+            return super()._connect()
         from fourfold.models.sdk_transport import SdkTransport  # Importing the SDK takes a second.
 
-        sdk = SdkTransport(self._client, self._endpoint, self._timeout, placed=self._placed)
+        sdk = SdkTransport(self._client, self._address, self._endpoint, self._timeout)
         if not sdk.has_credentials():
-            self._require_key("ANTHROPIC_API_KEY")
+            self._endpoint.require_key(self.name)
         return sdk

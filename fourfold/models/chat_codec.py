@@ -9,12 +9,26 @@ from typing import Any
 from pydantic_core import from_json
 
 from fourfold.errors import ModelError
-from fourfold.history import AssistantMessage, ChatMessage, Media, ToolResult, ToolSpec, UserMessage
+from fourfold.history import AssistantMessage, ChatMessage, Media, ToolSpec, UserMessage
 from fourfold.models.base import ModelRequest, Reply, Stop
 from fourfold.models.calls import accept_calls, joined_name
-from fourfold.models.codec import Reader, dumps, filled, loads, opening, string, wire_name
+from fourfold.models.codec import (
+    Reader,
+    attached_to,
+    dumps,
+    filled,
+    loads,
+    media_url,
+    opening,
+    result_text,
+    string,
+    wire_name,
+)
+from fourfold.models.openai_schema import with_items
 from fourfold.models.prices import Tariff
-from fourfold.support.values import Json
+from fourfold.models.providers import COMPATIBLE, Quirks
+from fourfold.models.turn_taking import NOTED, in_turns
+from fourfold.support.values import Json, digest
 
 _STOPS: dict[str, Stop] = {
     "length": "truncated",
@@ -23,7 +37,13 @@ _STOPS: dict[str, Stop] = {
     "model_context_window_exceeded": "truncated",
     "content_filter": "refusal",
     "sensitive": "refusal",
+    "safety": "refusal",
+    "recitation": "refusal",
+    "prohibited_content": "refusal",
+    "function_call_filter": "invalid",
+    "malformed_function_call": "invalid",
 }
+_DROPPED = "Your tool call was malformed, so no tool was run. Call it again."
 _SERVER_GAVE_UP = {"error", "abort", "network_error", "insufficient_system_resource"}
 _REASONING = ("reasoning_content", "reasoning")
 # Every other field of a message goes back to the server that sent it, which may insist on that.
@@ -36,7 +56,10 @@ _MAX_PARSES = 256  # Of one call's unfinished arguments, which would otherwise t
 
 
 class ChatEncoder:
-    def __init__(self, fields: Json, origin: str, *, enforce_schema: bool) -> None:
+    def __init__(
+        self, fields: Json, origin: str, *, enforce_schema: bool, quirks: Quirks = COMPATIBLE.quirks
+    ) -> None:
+        self._quirks = quirks
         self._opening = opening(fields)
         self._origin = origin
         self._enforce_schema = enforce_schema
@@ -54,9 +77,11 @@ class ChatEncoder:
             and self._enforce_schema
             and not (history.tools.specs and request.use_tools)
         ):
-            schema = {"name": "answer", "schema": request.schema}
+            schema = {"name": "answer", "schema": with_items(request.schema)}
             parts += b',"response_format":', dumps({"type": "json_schema", "json_schema": schema})
         messages = history.encoded(self._origin, self._message)
+        if self._quirks.takes_turns:
+            messages = in_turns(history, messages)
         if history.system:
             messages = [dumps({"role": "system", "content": history.system}), *messages]
         parts += b',"messages":[', b",".join(messages), b"]}"
@@ -64,58 +89,64 @@ class ChatEncoder:
 
     def _message(self, message: ChatMessage) -> bytes:
         if isinstance(message, UserMessage):
-            return _user(message.text, message.media)
+            content = _content(message.text, message.media) if message.media else None
+            return _user(content or filled(message.text))
         if isinstance(message, AssistantMessage):
             native = message.native if message.origin == self._origin else None
-            return _assistant(message, native or {})
-        parts = [_result(result) for result in message.results]
+            return self._assistant(message, native or {})
+        results = [
+            dumps({"role": "tool", "tool_call_id": self._id(r.call_id), "content": result_text(r)})
+            for r in message.results
+        ]
         # A tool message holds only text, so its images follow in a message from the user.
-        for result in message.results:
-            if result.media:
-                parts.append(_user(f"Part of the result of call {result.call_id}:", result.media))
-        return b",".join(parts)
+        shown = [r.but(call_id=self._id(r.call_id)) for r in message.results if r.media]
+        if content := [part for r in shown for part in _content(attached_to(r), r.media)]:
+            results += [NOTED] * self._quirks.takes_turns + [_user(content)]
+        return b",".join(results)
+
+    def _assistant(self, message: AssistantMessage, native: Json) -> bytes:
+        if not message.calls:
+            return dumps({**native, "role": "assistant", "content": filled(message.text)})
+        extras = native.get("tool_calls", {})
+        calls = [
+            {
+                **extras.get(call.id, {}),
+                "id": self._id(call.id),
+                "type": "function",
+                "function": {
+                    "name": wire_name(call.name),
+                    "arguments": dumps(call.arguments).decode(),
+                },
+            }
+            for call in message.calls
+        ]
+        calls[0] = self._quirks.on_first_call | calls[0]
+        said = {"role": "assistant", "content": message.text or None, "tool_calls": calls}
+        return dumps({**self._quirks.on_calls, **native, **said})
+
+    def _id(self, call_id: str) -> str:
+        is_refused = self._quirks.short_ids and not (len(call_id) == 9 and call_id.isalnum())
+        return digest(call_id)[:9] if is_refused else call_id
 
 
 def _tools(specs: Sequence[ToolSpec]) -> bytes:
-    return dumps([{"type": "function", "function": spec.model_dump()} for spec in specs])
+    functions = [spec.model_dump() | {"parameters": with_items(spec.parameters)} for spec in specs]
+    return dumps([{"type": "function", "function": function} for function in functions])
 
 
-def _user(text: str, media: Sequence[Media]) -> bytes:
-    if not media:
-        return dumps({"role": "user", "content": filled(text)})
+def _user(content: str | list[Json]) -> bytes:
+    return dumps({"role": "user", "content": content})
+
+
+def _content(text: str, media: Sequence[Media]) -> list[Json]:
     content: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
     for item in media:
-        url = item.url or f"data:{item.media_type};base64,{item.data}"
+        url = media_url(item)
         if item.media_type == "application/pdf":
             content.append({"type": "file", "file": {"filename": "file.pdf", "file_data": url}})
         else:
             content.append({"type": "image_url", "image_url": {"url": url}})
-    return dumps({"role": "user", "content": content})
-
-
-def _assistant(message: AssistantMessage, native: Json) -> bytes:
-    if not message.calls:
-        return dumps({**native, "role": "assistant", "content": filled(message.text)})
-    extras = native.get("tool_calls", {})
-    calls = [
-        {
-            **extras.get(call.id, {}),
-            "id": call.id,
-            "type": "function",
-            "function": {"name": wire_name(call.name), "arguments": dumps(call.arguments).decode()},
-        }
-        for call in message.calls
-    ]
-    return dumps(
-        {**native, "role": "assistant", "content": message.text or None, "tool_calls": calls}
-    )
-
-
-def _result(result: ToolResult) -> bytes:
-    text = filled(result.text)
-    if result.is_error and text[:5].lower() != "error":  # This dialect has no flag for it.
-        text = f"Error: {text}"
-    return dumps({"role": "tool", "tool_call_id": result.call_id, "content": text})
+    return content
 
 
 @dataclass(slots=True)
@@ -272,19 +303,25 @@ class ChatReader(Reader):
         native = self._native | {name: "".join(pieces) for name, pieces in self._strings.items()}
         refusal = string(native.pop("refusal", ""))
         # Servers say "stop" after calls, so the calls decide.
-        stop = "refusal" if refusal else _STOPS.get(self.finish_reason, "tool_calls")
+        why = self.finish_reason.partition(":")[0].lower()  # Some add the details to it.
+        stop = "refusal" if refusal else _STOPS.get(why, "tool_calls")
         raw = [(call.id, call.name, "".join(call.arguments)) for call in self._calls]
         calls, stop, problem = accept_calls(raw, stop, self.request, has_text=bool(text))
+        if stop == "invalid" and not problem:
+            problem = _DROPPED
         if extras := {a.id: b.extras for a, b in zip(calls, self._calls, strict=False) if b.extras}:
             native["tool_calls"] = extras
         counts = self._counts
         cache = counts.get("prompt_tokens_details") or {}
+        sent, shown = counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0
+        # Some providers bill reasoning outside the completion, and only the total has it.
+        hidden = max(0, (counts.get("total_tokens") or 0) - sent - shown) if sent else 0
         usage = self.usage(
-            counts.get("prompt_tokens") or 0,
-            counts.get("completion_tokens") or 0,
+            sent,
+            shown + hidden,
             cache.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0,
             cache.get("cache_write_tokens") or 0,
-            (counts.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+            (counts.get("completion_tokens_details") or {}).get("reasoning_tokens") or hidden,
         )
         origin = self.origin if native else ""
         return Reply(

@@ -1,25 +1,22 @@
-"""OpenAI, gateways, vLLM, Ollama and llama.cpp."""
+"""Most providers, and gateways, vLLM, Ollama and llama.cpp."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from fourfold.models.address import Address
 from fourfold.models.chat_codec import ChatEncoder, ChatReader
-from fourfold.models.endpoint import Endpoint
 from fourfold.models.prices import Prices
+from fourfold.models.providers import OPENAI
 from fourfold.models.remote import RemoteModel
-from fourfold.models.transport import Transport
-
-_OPENAI = "api.openai.com"
 
 
 class OpenAIChatModel(RemoteModel):
     """A model that speaks the Chat Completions API.
 
     Args:
-        api_key: Only OpenAI itself needs one. "" sends none, whatever the environment holds.
+        api_key: "" sends none. A key from the environment goes only where it belongs.
         client: An `httpx.AsyncClient` or an `aiohttp.ClientSession`. It is never closed here.
         retries: How many times a failed request is sent again. By default `patience` decides.
         patience: Seconds for which a provider that does nothing but fail is waited for: 60.
@@ -29,13 +26,11 @@ class OpenAIChatModel(RemoteModel):
         extra: More fields for each request. None removes a field.
     """
 
-    provider = "openai"
-
     def __init__(
         self,
         name: str,
         *,
-        base_url: str | None = None,
+        base_url: str | Address | None = None,
         api_key: str | None = None,
         client: Any = None,
         max_tokens: int | None = None,
@@ -50,11 +45,12 @@ class OpenAIChatModel(RemoteModel):
         headers: Mapping[str, str] | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
-        base_url = base_url or os.getenv("OPENAI_BASE_URL") or f"https://{_OPENAI}/v1"
-        api_key = os.getenv("OPENAI_API_KEY", "") if api_key is None else api_key
+        address = Address.of(OPENAI, base_url, api_key)
         super().__init__(
             name,
-            Endpoint(base_url, "/chat/completions", api_key, headers or {}),
+            address,
+            "/chat/completions",
+            headers=headers,
             client=client,
             retries=retries,
             patience=patience,
@@ -64,22 +60,16 @@ class OpenAIChatModel(RemoteModel):
             extra=extra,
         )
         self.max_tokens = max_tokens
-        # OpenAI's reasoning models refuse max_tokens, and Ollama reads nothing else.
-        is_openai = self._endpoint.host.endswith((_OPENAI, ".openai.azure.com"))
+        quirks = address.provider.quirks
         fields = {
             "model": name,
             "stream": True,
-            "stream_options": {"include_usage": True},
-            limit_field or ("max_completion_tokens" if is_openai else "max_tokens"): max_tokens,
+            "stream_options": {"include_usage": True} if quirks.asks_for_usage else None,
+            limit_field or quirks.limit_field: max_tokens,
             "temperature": temperature,
             **(extra or {}),
         }
         # Behind one gateway, each model may be another provider's.
         self._origin = f"chat {self._endpoint.host} {name}"
-        self._encode = ChatEncoder(fields, self._origin, enforce_schema=enforce_schema).encode
-        self._reader = ChatReader
-
-    def _connect(self) -> Transport:
-        if self._endpoint.host == _OPENAI:
-            self._require_key("OPENAI_API_KEY")
-        return self._connect_directly({})
+        encoder = ChatEncoder(fields, self._origin, enforce_schema=enforce_schema, quirks=quirks)
+        self._encode, self._reader = encoder.encode, ChatReader

@@ -1,4 +1,4 @@
-"""What the two dialects share: JSON, and reading a reply by its content type. No I/O."""
+"""What the dialects share: JSON, and reading a reply by its content type. No I/O."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from fourfold.errors import ModelError
+from fourfold.history import Media, ToolResult
 from fourfold.models.base import ModelRequest, Reply, Usage
 from fourfold.models.failures import failure
 from fourfold.models.prices import Tariff
 from fourfold.models.reading import Reading
 from fourfold.models.sse import EventSplitter
+from fourfold.models.verdicts import VerdictError, verdict
 from fourfold.support.values import MAX_NESTING, Json, nesting
 
 # Providers refuse empty content, and leaving a turn out would upset the order of roles.
@@ -47,6 +49,21 @@ def filled(text: str) -> str:
     return text if text and not text.isspace() else NO_TEXT
 
 
+def result_text(result: ToolResult) -> str:
+    """For the dialects that have no flag for an error."""
+    text = filled(result.text)
+    return f"Error: {text}" if result.is_error and text[:5].lower() != "error" else text
+
+
+def attached_to(result: ToolResult) -> str:
+    """What goes before a result's media where they cannot be inside it."""
+    return f"Part of the result of call {result.call_id}:"
+
+
+def media_url(media: Media) -> str:
+    return media.url or f"data:{media.media_type};base64,{media.data}"
+
+
 def string(value: object) -> str:
     """Check a field that goes to listeners or to the journal, which take only text."""
     if not isinstance(value, str):
@@ -70,6 +87,7 @@ class Reader(ABC):
         self.ended = False
         self.model = self.response_id = self.finish_reason = ""
         self._size = 0
+        self._verdict: Reply | None = None
 
     def start(self, status: int, headers: Mapping[str, str]) -> None:
         self._status, self._headers = status, headers
@@ -86,11 +104,16 @@ class Reader(ABC):
             return False
         try:
             self._events(self._body.feed(chunk))
+        except VerdictError as error:
+            self._verdict, self.ended = error.reply, True
         except _WRONG_SHAPE as error:
             raise _unreadable(error) from error
         return self.ended
 
     def finish(self) -> Reply:
+        if self._verdict:
+            self.request.listener.discard()
+            return self._verdict
         try:
             if isinstance(self._body, bytearray):
                 self.whole(self._document(bytes(self._body)))
@@ -103,6 +126,8 @@ class Reader(ABC):
             if reply.message.native and nesting(reply.message.native) > 2 * MAX_NESTING:
                 raise ValueError("too deep for the journal to read back")
             return reply
+        except VerdictError as error:
+            return error.reply
         except _WRONG_SHAPE as error:
             raise _unreadable(error) from error
 
@@ -122,7 +147,7 @@ class Reader(ABC):
         return document
 
     def failure(self, payload: object) -> ModelError:
-        return failure(payload, self._status, self._headers)
+        return verdict(payload) or failure(payload, self._status, self._headers)
 
     def usage(self, sent: int, received: int, read: int, written: int, reasoning: int) -> Usage:
         # A negative count would pay a budget back, and a huge one overflows a price.

@@ -4,23 +4,40 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Mapping
-from urllib.parse import parse_qsl, unquote, urlsplit
+from contextlib import suppress
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from fourfold.errors import ConfigurationError
+from fourfold.errors import ConfigurationError, ModelError
 from fourfold.support.values import digest
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
+def split_url(text: str) -> SplitResult:
+    with suppress(ValueError):
+        url = urlsplit(text.strip())
+        is_whole = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        if is_whole and text.strip().isprintable():
+            return url
+    raise ConfigurationError("base_url must be an address such as https://host/path")
+
+
 class Endpoint:
-    def __init__(self, base_url: str, path: str, key: str, headers: Mapping[str, str]) -> None:
-        try:
-            url = urlsplit(base_url.strip())
-            valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
-        except ValueError:
-            valid = False
-        if not (valid and base_url.strip().isprintable()):
-            raise ConfigurationError("base_url must be an address such as https://host/path")
+    def __init__(
+        self,
+        base_url: str,
+        path: str,
+        key: str,
+        headers: Mapping[str, str],
+        advice: str = "",
+        *,
+        needs_key: bool = False,
+        is_withheld: bool = False,
+    ) -> None:
+        """`advice` says how to give it a key. If `is_withheld`, the environment's is not for it."""
+        url = split_url(base_url)
+        self.advice, self._needs_key = advice, needs_key and not url.query
+        self.is_withheld = is_withheld
         self.key = key.strip()
         texts = self.key, *headers, *headers.values()
         if not all(isinstance(t, str) and t.isascii() and t.isprintable() for t in texts):
@@ -37,6 +54,16 @@ class Endpoint:
             self.secrets.append(password or user)
         # The last word, so that the token of "Bearer <token>" is also found on its own.
         self.secrets += [value.rpartition(" ")[2] for value in self.headers.values()]
+
+    def require_key(self, model: str, client: object = None) -> None:
+        names = {name.lower() for name in (*self.headers, *getattr(client, "headers", ()))}
+        has_key = self.key or names.intersection(_KEY_HEADERS) or getattr(client, "auth", None)
+        if self._needs_key and not has_key:
+            raise ModelError(f"no API key for {model}: {self.advice}")
+
+    def sent_headers(self) -> dict[str, str]:
+        bearer = {"authorization": f"Bearer {self.key}"} if self.key else {}
+        return {"content-type": "application/json", **bearer, **self.headers}
 
     def account(self, client_headers: Mapping[str, str]) -> str:
         """A digest of the address and the credentials, by which providers count requests."""

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import random
 import sys
-from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from importlib import import_module
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import anyio
 
 from fourfold.errors import ConfigurationError, ModelError
+from fourfold.models.address import Address
 from fourfold.models.base import Listener, Model, ModelRequest, Reply
 from fourfold.models.codec import Reader
 from fourfold.models.endpoint import Endpoint
@@ -33,14 +33,18 @@ class RemoteModel(Model):
     _origin: str
     _library = "httpx_aiohttp"
     """The module that the model's own client needs."""
+    _headers: ClassVar[dict[str, str]] = {}
+    """Those that the dialect needs."""
     per_loop = True
     _transport = LoopLocal[Transport]()
 
     def __init__(
         self,
         name: str,
-        endpoint: Endpoint,
+        address: Address,
+        path: str,
         *,
+        headers: Mapping[str, str] | None,
         client: Any,
         retries: int | None,
         patience: float | None,
@@ -55,7 +59,8 @@ class RemoteModel(Model):
             raise ConfigurationError("timeout is a number of seconds above 0")
         if clash := _OWN_FIELDS.intersection(extra or ()):
             raise ConfigurationError(f"extra= may not set {', '.join(sorted(clash))}")
-        self.name = name
+        endpoint = address.endpoint(path, headers)
+        self.name, self.provider = name, address.provider.label
         self.retries = retries
         self._sender = Sender(name, endpoint, retries, patience, client)
         self._endpoint = endpoint
@@ -70,21 +75,11 @@ class RemoteModel(Model):
     def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
         return self._tariff.cost(input_tokens, output_tokens, 0, 0)
 
-    @abstractmethod
-    def _connect(self) -> Transport: ...
-
-    def _connect_directly(self, headers: dict[str, str]) -> Transport:
+    def _connect(self) -> Transport:
         endpoint = self._endpoint
-        if endpoint.key:
-            headers["authorization"] = f"Bearer {endpoint.key}"
-        headers = {"content-type": "application/json", **headers, **endpoint.headers}
-        return connect(self._client, endpoint.base_url + endpoint.path, headers, self._timeout)
-
-    def _require_key(self, variable: str) -> None:
-        names = {name.lower() for name in getattr(self._client, "headers", ())}
-        names.update(self._endpoint.headers)
-        if not (self._endpoint.key or names & {"authorization", "x-api-key"}):
-            raise ModelError(f"no API key for {self.name}: set {variable} or pass api_key=")
+        endpoint.require_key(self.name, self._client)
+        url = endpoint.base_url + endpoint.path
+        return connect(self._client, url, self._headers | endpoint.sent_headers(), self._timeout)
 
     async def open(self) -> None:
         if self._client is None and self._library not in sys.modules:
@@ -143,6 +138,8 @@ class Sender:
                     result = await once()
                 except ModelError as error:
                     said = redact(str(error), self._endpoint.secrets)
+                    if error.status in (401, 403) and self._endpoint.is_withheld:
+                        said += f" (No API key was given: {self._endpoint.advice}.)"
                     error.args = (f"{self._name} at {self._endpoint.host}: {said}",)
                     error.__context__ = None  # The HTTP library's error holds the request.
                     gate.settle(ticket, error)

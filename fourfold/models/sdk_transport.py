@@ -10,7 +10,8 @@ import anthropic
 import httpx2
 from httpx_aiohttp.httpx2 import AiohttpTransport
 
-from fourfold.errors import ModelError
+from fourfold.errors import ModelError, require
+from fourfold.models.address import Address, variable
 from fourfold.models.codec import Reader, loads
 from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import connection_failure
@@ -27,30 +28,27 @@ _BROKEN_CONNECTION = aiohttp_errors(anthropic.APIConnectionError, httpx2.HTTPErr
 
 
 class SdkTransport(Transport):
-    def __init__(self, client: Any, endpoint: Endpoint, timeout: float, *, placed: bool) -> None:
-        """`placed` says that the user gave the address. If not, a profile on disk may."""
+    def __init__(self, client: Any, address: Address, endpoint: Endpoint, timeout: float) -> None:
+        self._cloud = address.named.cloud
         self._owned = client is None
         self._timeout = timeout if self._owned else None
         if client is None:
-            client = _own_client(endpoint, timeout, placed)
+            client = _own_client(address, endpoint, timeout)
         else:
             client = client.with_options(
                 max_retries=0, open_telemetry=False, default_headers=endpoint.headers
             )
-            if isinstance(client, anthropic.AsyncAnthropicBedrock):
-                client = client.with_middleware(_unchanged)
+        if isinstance(client, anthropic.AsyncAnthropicBedrock):
+            client = client.with_middleware(_unchanged)
         self._client: anthropic.AsyncAnthropic = client
         self._path = endpoint.path
         # Cloud clients move fields of the body into the URL, and middleware may read it.
         self._takes_bytes = type(client) is anthropic.AsyncAnthropic and not client.middleware
 
     async def post(self, body: bytes, reader: Reader) -> None:
-        content, parsed = (body, None) if self._takes_bytes else (None, loads(body))
         try:
             async with asyncio.timeout(self._timeout):
-                response: Any = await self._client.post(
-                    self._path, content=content, body=parsed, cast_to=httpx2.Response, stream=True
-                )
+                response = await self._send(body)
             try:
                 reader.start(response.status_code, response.headers)
                 await pump(response.aiter_bytes(), reader)
@@ -64,27 +62,48 @@ class SdkTransport(Transport):
         except anthropic.AnthropicError as error:
             raise ModelError(str(error)) from None
 
+    async def _send(self, body: bytes) -> Any:
+        content, parsed = (body, None) if self._takes_bytes else (None, loads(body))
+        try:
+            return await self._client.post(
+                self._path, content=content, body=parsed, cast_to=httpx2.Response, stream=True
+            )
+        except Exception as error:  # Each cloud's own library signs in, and has its own errors.
+            if not self._cloud or isinstance(error, (anthropic.APIError, *_BROKEN_CONNECTION)):
+                raise
+            raise ModelError(f"cannot sign in; set {self._cloud.credentials}. {error}") from None
+
     def has_credentials(self) -> bool:
-        client = self._client
-        return not self._owned or bool(client.api_key or client.auth_token or client.credentials)
+        if self._cloud or not self._owned:
+            return True  # Only a request can tell.
+        return bool(self._client.api_key or self._client.auth_token or self._client.credentials)
 
     async def close(self) -> None:
         if self._owned:
             await self._client.close()
 
 
-def _own_client(endpoint: Endpoint, timeout: float, placed: bool) -> anthropic.AsyncAnthropic:
+def _own_client(address: Address, endpoint: Endpoint, timeout: float) -> Any:
     def session() -> aiohttp.ClientSession:
         return pool(str(client.base_url), httpx2.create_ssl_context)
 
     # The SDK's aiohttp client would make a session that keeps cookies, so it is handed this one.
     # The session does the verifying; `verify` only spares the bridge an unused context.
     bridge = AiohttpTransport(client=session, verify=False)
+    kind, own = "AsyncAnthropic", {"api_key": endpoint.key or None}
+    if cloud := address.named.cloud:
+        require(cloud.module, extra=cloud.extra)
+        own = {cloud.key_argument: endpoint.key or None, cloud.region_argument: address.region}
+        kind = cloud.client
+    # The SDK adds these to every request, and they often hold a gateway's key.
+    lines = [] if address.is_trusted else variable("ANTHROPIC_CUSTOM_HEADERS").splitlines()
+    withheld = {line.partition(":")[0].strip(): anthropic.omit for line in lines}
     try:
-        client = anthropic.AsyncAnthropic(
-            api_key=endpoint.key or None,
-            base_url=endpoint.base_url if placed else None,
-            default_headers=endpoint.headers,
+        client = getattr(anthropic, kind)(
+            **own,
+            # Where nobody gave an address, a profile on disk may.
+            base_url=None if address.is_default else endpoint.base_url,
+            default_headers=withheld | endpoint.headers,
             timeout=httpx2.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS)),
             max_retries=0,
             open_telemetry=False,

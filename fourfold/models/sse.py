@@ -8,7 +8,7 @@ MAX_EVENT_BYTES = 16 * 2**20
 
 
 class EventSplitter:
-    """Gives the data of each event. Both dialects repeat the event's name inside its data."""
+    """Gives the data of each event. Every dialect repeats the event's name inside its data."""
 
     __slots__ = ("_after_cr", "_data", "_line", "_size")
 

@@ -110,6 +110,9 @@ class ThinkTags(Listener):
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self.reasoning = listener.reasoning  # type: ignore[method-assign]
+        self._start()
+
+    def _start(self) -> None:
         self._is_plain = False
         self._closing = ""
         self._has_closed = False
@@ -125,6 +128,11 @@ class ThinkTags(Listener):
             self._think(piece)
         else:
             self._begin(piece)
+
+    def discard(self) -> None:
+        self._listener.discard()
+        vars(self).pop("text", None)
+        self._start()
 
     def _begin(self, piece: str) -> None:
         held = self._held + piece

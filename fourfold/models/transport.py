@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from http.cookiejar import CookieJar
+from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -70,9 +71,18 @@ def proxy_for(url: str) -> str | None:
     """Read once: aiohttp's own `trust_env` costs two thread hops for each request."""
     address, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(address.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(address.netloc):
+    if not proxy or proxy_bypass(address.netloc) or _is_in(address.hostname, proxies.get("no", "")):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_in(host: str | None, no_proxy: str) -> bool:
+    """urllib reads the names in NO_PROXY, but not ranges such as 10.0.0.0/8."""
+    for entry in no_proxy.split(","):
+        with suppress(ValueError):
+            if ip_address(host or "") in ip_network(entry.strip(), strict=False):
+                return True
+    return False
 
 
 def pool(url: str, trust: Callable[[], SSLContext]) -> aiohttp.ClientSession:

@@ -52,9 +52,19 @@ class _Pairing:
         _require(not self._open, f"calls have no result right after them: {sorted(self._open)}")
 
 
+def _check_arrays(schema: Any) -> None:
+    if isinstance(schema, dict):
+        is_bare = schema.get("type") == "array" and not isinstance(schema.get("items"), dict)
+        _require(not is_bare, "array schema missing items")
+        schema = [value for key, value in schema.items() if key not in ("default", "examples")]
+    for inner in schema if isinstance(schema, list) else ():
+        _check_arrays(inner)
+
+
 def check_chat(request: Json) -> None:
     functions = [tool["function"] for tool in request.get("tools", ())]
     _check_tools(request, [(f["name"], f["parameters"]) for f in functions])
+    _check_arrays(functions)
     _require(request["messages"], "messages may not be empty")
     pairing = _Pairing()
     for message in request["messages"]:
@@ -69,6 +79,69 @@ def check_chat(request: Json) -> None:
             pairing.call(call["id"], call["function"]["name"])
     pairing.settled()
     _require(request["messages"][-1]["role"] != "assistant", "the last message is the assistant's")
+
+
+def check_responses(request: Json) -> None:
+    """As a server that has stored nothing."""
+    tools = request.get("tools", [])
+    _check_tools(request, [(t["name"], t["parameters"]) for t in tools if t["type"] == "function"])
+    _check_arrays(tools)
+    _require(not request.keys() & {"messages", "max_tokens"}, "unknown parameter")
+    _require(not request.get("previous_response_id"), "the previous response was not found")
+    _require(len(request.get("prompt_cache_key", "")) <= 64, "prompt_cache_key is too long")
+    if (form := request.get("text", {}).get("format", {})).get("strict"):
+        _require(form["schema"].get("type") == "object", "the schema's type must be 'object'")
+        _check_strict(form["schema"])
+    items = request["input"]
+    _require(items, "input may not be empty")
+    if isinstance(items, str):
+        return
+    pairing = _Pairing()
+    for at, item in enumerate(items, 1):
+        kind = item.get("type", "message")
+        if kind == "function_call":
+            _require(isinstance(item["arguments"], str), "arguments must be a string")
+            pairing.call(item["call_id"], item["name"])
+        elif kind == "function_call_output":
+            _check_parts(item["output"], "input_")
+            pairing.result(item["call_id"])
+        elif kind == "reasoning":
+            _check_reasoning(item, items[at] if at < len(items) else {})
+        elif kind == "message":
+            pairing.settled()
+            _check_parts(item["content"], "output_" if item["role"] == "assistant" else "input_")
+    pairing.settled()
+
+
+def _check_parts(content: str | list[Json], prefix: str) -> None:
+    for part in [] if isinstance(content, str) else content:
+        _require(part["type"].startswith((prefix, "refusal")), f"invalid part: {part['type']}")
+
+
+def _check_reasoning(item: Json, following: Json) -> None:
+    name, content = item.get("id", ""), item.get("encrypted_content")
+    _require(content or item.get("content"), f"item {name!r} not found: nothing is stored")
+    _require(isinstance(item.get("summary"), list), "a reasoning item needs its summary")
+    is_ours = name.startswith("rs_scripted")
+    _require(not is_ours or content == sealed(name), "the encrypted content could not be verified")
+    is_output = following.get("type", "message") not in ("message", "function_call_output")
+    is_followed = is_output or following.get("role") == "assistant"
+    _require(is_followed, f"reasoning {name!r} was provided without its required following item")
+
+
+def _check_strict(schema: Json) -> None:
+    properties = schema.get("properties", {})
+    if schema.get("type") == "object":
+        _require(schema.get("additionalProperties") is False, "additionalProperties must be false")
+        _require(set(schema.get("required", ())) == set(properties), "every property is required")
+    items = [schema["items"]] if "items" in schema else []
+    for inner in (*properties.values(), *schema.get("anyOf", ()), *items):
+        _check_strict(inner)
+
+
+def sealed(item_id: str) -> str:
+    """The encrypted content of a reasoning item."""
+    return f"sealed-{digest(item_id)}"
 
 
 def check_anthropic(request: Json, *, thinking: bool) -> None:
@@ -87,6 +160,8 @@ def check_anthropic(request: Json, *, thinking: bool) -> None:
         for block in blocks:
             if block["type"] == "tool_result":
                 pairing.result(block["tool_use_id"])
+                kinds = {part["type"] for part in _blocks(block["content"])}
+                _require(kinds <= {"text"} or not block.get("is_error"), "an error holds only text")
             elif message["role"] == "user":
                 pairing.settled()
             elif block["type"] == "tool_use":

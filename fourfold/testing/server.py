@@ -1,4 +1,4 @@
-"""A real HTTP server that plays a script in both dialects."""
+"""A real HTTP server that plays a script in all three dialects."""
 
 from __future__ import annotations
 
@@ -9,15 +9,20 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from fourfold.history import ToolCall
-from fourfold.models import AnthropicModel, OpenAIChatModel
+from fourfold.models import AnthropicModel, OpenAIChatModel, OpenAIResponsesModel
 from fourfold.support.values import Json
-from fourfold.testing.rules import BadRequestError, check_anthropic, check_chat
-from fourfold.testing.streams import Speech, anthropic_events, chat_events, frame
+from fourfold.testing.rules import BadRequestError, check_anthropic, check_chat, check_responses
+from fourfold.testing.streams import Speech, anthropic_events, chat_events, frame, responses_events
 from fourfold.testing.turns import Script, text_and_calls
 
 if TYPE_CHECKING:
     from aiohttp import web
 
+_EVENTS = {
+    "messages": anthropic_events,
+    "chat/completions": chat_events,
+    "responses": responses_events,
+}
 Spoken = str | ToolCall | Sequence[str | ToolCall]
 
 
@@ -54,7 +59,7 @@ class ScriptedServer:
     A refused request uses no turn. An error in the script itself is raised on leaving the block.
 
     Args:
-        thinking: Think before each turn, and check the signatures that come back.
+        thinking: Think before each turn, and check the thinking that comes back.
         context_window: In tokens of four bytes. A longer request is "too long".
     """
 
@@ -77,15 +82,19 @@ class ScriptedServer:
     def anthropic(self, name: str = "claude-sonnet-5-6", **options: Any) -> AnthropicModel:
         return AnthropicModel(name, **{"base_url": self.url, "api_key": "scripted-key", **options})
 
-    def chat(self, name: str = "gpt-4o", **options: Any) -> OpenAIChatModel:
+    def chat(self, name: str = "gpt-6-luna", **options: Any) -> OpenAIChatModel:
         options = {"base_url": f"{self.url}/v1", "api_key": "scripted-key", **options}
         return OpenAIChatModel(name, **options)
+
+    def responses(self, name: str = "gpt-6-luna", **options: Any) -> OpenAIResponsesModel:
+        options = {"base_url": f"{self.url}/v1", "api_key": "scripted-key", **options}
+        return OpenAIResponsesModel(name, **options)
 
     async def __aenter__(self) -> Self:
         from aiohttp import web
 
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/v1/{dialect:messages|chat/completions}", self._handle)
+        app.router.add_post("/v1/{dialect:messages|chat/completions|responses}", self._handle)
         self._runner = web.AppRunner(
             app, handler_cancellation=True, shutdown_timeout=0.05, access_log=None
         )
@@ -100,12 +109,12 @@ class ScriptedServer:
             raise self._error
 
     async def _handle(self, http: web.Request) -> web.StreamResponse:
-        claude = http.match_info["dialect"] == "messages"
+        dialect = http.match_info["dialect"]
         try:
             body = await http.read()
             self.headers.append(http.headers)
             self.connections.add(http.transport and http.transport.get_extra_info("peername"))
-            request = self._admit(body, claude)
+            request = self._admit(body, dialect)
             turn = await self._script.next(request)
             if isinstance(turn, Raw):
                 return _respond(turn)
@@ -115,7 +124,7 @@ class ScriptedServer:
                 calls = []
             thought = "Let me think." if self._thinking else ""
             speech = Speech(request, len(self.requests), thought, text, calls, len(body) // 4)
-            return await _stream(http, speech, streamed, claude)
+            return await _stream(http, speech, streamed, dialect)
         except (asyncio.CancelledError, ConnectionError):
             self.hung_up.set()
             raise asyncio.CancelledError from None
@@ -124,12 +133,14 @@ class ScriptedServer:
                 self._error = self._error or error
             return _respond(Raw(400, _error("invalid_request_error", str(error))))
 
-    def _admit(self, body: bytes, claude: bool) -> Json:
+    def _admit(self, body: bytes, dialect: str) -> Json:
         try:
             request: Json = json.loads(body)
             self.requests.append(request)
-            if claude:
+            if dialect == "messages":
                 check_anthropic(request, thinking=self._thinking)
+            elif dialect == "responses":
+                check_responses(request)
             else:
                 check_chat(request)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -155,11 +166,11 @@ def _respond(raw: Raw) -> web.Response:
 
 
 async def _stream(
-    http: web.Request, speech: Speech, how: Streamed, claude: bool
+    http: web.Request, speech: Speech, how: Streamed, dialect: str
 ) -> web.StreamResponse:
     from aiohttp import web
 
-    events = list(anthropic_events(speech) if claude else chat_events(speech))
+    events = list(_EVENTS[dialect](speech))
     if how.fault:
         ends = [0, *(at + 1 for at, (_, is_delta) in enumerate(events) if is_delta)]
         del events[ends[min(how.after, len(ends) - 1)] :]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fourfold.history import ToolCall
 from fourfold.support.values import Json
-from fourfold.testing.rules import signature
+from fourfold.testing.rules import sealed, signature
 from fourfold.testing.turns import words
 
 
@@ -100,3 +100,47 @@ def chat_events(speech: Speech) -> Iterator[tuple[Json | str, bool]]:
     usage = {"prompt_tokens": speech.input_tokens, "completion_tokens": speech.output_tokens}
     yield {**head, "choices": [], "usage": usage}, False
     yield "[DONE]", False
+
+
+def responses_events(speech: Speech) -> Iterator[tuple[Json | str, bool]]:
+    """Each event, and whether it carries a piece of what the model says."""
+    # Each item as it begins, what it has gained when it is done, and its deltas with their name.
+    items: list[tuple[Json, Json, str, Sequence[str]]] = []
+    if speech.thought:
+        name = f"rs_scripted_{speech.number}"
+        summary = [{"type": "summary_text", "text": speech.thought}]
+        start: Json = {"type": "reasoning", "id": name, "summary": []}
+        end: Json = {"summary": summary, "encrypted_content": sealed(name)}
+        items.append((start, end, "reasoning_summary_text", words(speech.thought)))
+    if speech.text:
+        start = {
+            "type": "message",
+            "id": f"msg_{speech.number}",
+            "role": "assistant",
+            "content": [],
+        }
+        if speech.thought:
+            start["phase"] = "commentary" if speech.calls else "final_answer"
+        content = [{"type": "output_text", "text": speech.text, "annotations": []}]
+        end = {"content": content, "status": "completed"}
+        items.append((start, end, "output_text", words(speech.text)))
+    for index, call in enumerate(speech.calls):
+        name = f"{speech.number}_{index}"
+        start = {"type": "function_call", "id": f"fc_{name}", "name": call.name, "arguments": ""}
+        start["call_id"] = call.id or f"call_{name}"
+        end = {"arguments": json.dumps(call.arguments), "status": "completed"}
+        items.append((start, end, "function_call_arguments", _halves(call)))
+    head = {"id": f"resp_{speech.number}", "object": "response", "model": speech.request["model"]}
+    begun = {**head, "status": "in_progress", "output": []}
+    yield {"type": "response.created", "response": begun}, False
+    for index, (start, end, name, pieces) in enumerate(items):
+        at = {"output_index": index}
+        yield {"type": "response.output_item.added", **at, "item": start}, False
+        for piece in pieces:
+            delta = {"type": f"response.{name}.delta", "item_id": start["id"], "delta": piece}
+            yield delta | at, True
+        yield {"type": "response.output_item.done", **at, "item": start | end}, False
+    usage = {"input_tokens": speech.input_tokens, "output_tokens": speech.output_tokens}
+    output = [start | end for start, end, _, _ in items]
+    done = {**head, "status": "completed", "output": output, "usage": usage}
+    yield {"type": "response.completed", "response": done}, False

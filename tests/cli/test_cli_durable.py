@@ -45,7 +45,7 @@ toolless = agent.replace(tools=[ship])
 boss = Agent(calling(call("desk", task="Refund.")), name="boss", tools=[agent.as_tool()])
 poor_boss = boss.replace(tools=[toolless.as_tool()])
 """
-TOOLS = ("--tools", "desk:tools", "--model", "openai:gpt-4o")
+TOOLS = ("--tools", "desk:tools", "--model", "openai:gpt-6-luna")
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from fourfold.testing import Raw, ScriptedServer, Streamed, call
 
-CHAT = ("--model", "openai:gpt-4o")
+CHAT = ("--model", "openai:gpt-6-luna")
 SHOP = '''
 import asyncio, os, subprocess, sys, time
 from fourfold import Agent, Limits, ToolContext, tool
@@ -135,7 +135,7 @@ async def test_a_limit_and_a_wait_have_their_exit_codes(cli):
     ("args", "cause"),
     [
         (["--model", "gpt"], "'gpt' is not a model"),
-        (["--model", "openai:gpt-4o"], "set OPENAI_API_KEY"),
+        (["--model", "openai:gpt-6-luna"], "set OPENAI_API_KEY"),
         (["--tools", "tools.py:x"], "is not MODULE:NAME"),
         (["--tools", "absent:x"], "No module named 'absent'"),
         (["--tools", "os:absent"], "no attribute 'absent'"),

@@ -18,7 +18,7 @@ async def fourfold_eval(folder, server, *options, **variables):
     rows = [{"task": "Say it", "expected": MARKUP}, {"task": MARKUP, "expected": "no"}]
     (folder / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "fourfold", "eval", "t.jsonl", "-m", "openai:gpt-4o", *options),
+        *(sys.executable, "-m", "fourfold", "eval", "t.jsonl", "-m", "openai:gpt-6-luna", *options),
         cwd=folder,
         env=environment(server, XDG_DATA_HOME=str(folder), **variables),
         stdout=PIPE,

@@ -7,7 +7,13 @@ import pytest
 
 from fourfold import Agent, Limits
 from fourfold.evaluation.identity import fingerprint
-from fourfold.models import AnthropicModel, FallbackModel, OpenAIChatModel, TextProtocol
+from fourfold.models import (
+    AnthropicModel,
+    FallbackModel,
+    OpenAIChatModel,
+    OpenAIResponsesModel,
+    TextProtocol,
+)
 from fourfold.models.local.model import LocalModel
 from fourfold.tools.mcp import MCPTools
 
@@ -27,6 +33,11 @@ CLASSES = {
         {"name": "m", "max_tokens": 5, "limit_field": "max_tokens"},
         REMOTE
         | {"temperature": 0.5, "limit_field": "max_completion_tokens", "enforce_schema": True},
+        SAME_ANSWERS,
+    ),
+    OpenAIResponsesModel: (
+        {"name": "m"},
+        REMOTE | {"effort": "low", "summary": "auto", "temperature": 0.5, "enforce_schema": False},
         SAME_ANSWERS,
     ),
     LocalModel: (

@@ -75,7 +75,7 @@ async def test_changed_settings_reuse_nothing():
             {"strategy": ReAct(max_turns=3)},
             {"limits": Limits(steps=9)},
             {"model": server.chat(temperature=0.5)},
-            {"model": server.chat("gpt-4o-mini")},
+            {"model": server.chat("gpt-6-sol")},
             {"tools": lookup(1)},
             {"tools": lookup(2)},
         ):

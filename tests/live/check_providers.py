@@ -6,12 +6,28 @@ import pytest
 from pydantic import BaseModel
 
 from fourfold import Agent, Limits, TextDelta
+from fourfold.models.providers import PROVIDERS
 from fourfold.tools import calculator
 
-PROVIDERS = {
-    "ANTHROPIC_API_KEY": os.getenv("FOURFOLD_LIVE_ANTHROPIC", "anthropic:claude-haiku-5-5"),
-    "OPENAI_API_KEY": os.getenv("FOURFOLD_LIVE_OPENAI", "openai:gpt-4o-mini"),
+# FOURFOLD_LIVE_GROQ and the like name another model. On Azure it is the name of a deployment.
+MODELS = {
+    "anthropic": "claude-haiku-5-5",
+    "openai": "gpt-6-luna",
+    "openai-chat": "gpt-5.5",
+    "azure": "gpt-6-luna",
+    "bedrock": "global.anthropic.claude-haiku-5-5",
+    "vertex": "claude-haiku-5-5",
+    "google": "gemini-3.8-flash",
+    "groq": "openai/gpt-oss-120b",
+    "mistral": "mistral-small-latest",
+    "deepseek": "deepseek-v4-flash",
+    "openrouter": "openai/gpt-oss-120b",
+    "together": "zai-org/GLM-5.3-Flash",
+    "xai": "grok-4.3",
+    "ollama": "gpt-oss:20b",
 }
+# What shows that a provider is set up, where that need not be a key.
+SIGNS = {"vertex": ["ANTHROPIC_VERTEX_PROJECT_ID"], "ollama": ["OLLAMA_BASE_URL"]}
 TASK = "Use the calculator to find 1234 * 5678."
 
 
@@ -19,13 +35,15 @@ class Product(BaseModel):
     value: int
 
 
-@pytest.fixture(params=PROVIDERS)
+@pytest.fixture(params=[*PROVIDERS, "openai-chat"])
 def agent(request):
-    if not os.getenv(request.param):
-        pytest.skip(f"{request.param} is not set")
-    return Agent(
-        PROVIDERS[request.param], tools=[calculator], limits=Limits(steps=6, tokens=30_000)
-    )
+    prefix = request.param
+    choice = f"FOURFOLD_LIVE_{prefix.upper().replace('-', '_')}"
+    signs = SIGNS.get(prefix) or PROVIDERS[prefix.partition("-")[0]].key_variables
+    if not any(map(os.getenv, (choice, *signs))):
+        pytest.skip(f"{signs[0]} is not set")
+    name = os.getenv(choice, MODELS[prefix]).removeprefix(f"{prefix}:")
+    return Agent(f"{prefix}:{name}", tools=[calculator], limits=Limits(steps=6, tokens=30_000))
 
 
 async def test_a_streamed_tool_round_and_a_second_turn(agent):

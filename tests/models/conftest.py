@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from running import PROVIDER_VARIABLES
 
 from fourfold.models import remote
 
@@ -8,7 +9,7 @@ from fourfold.models import remote
 @pytest.fixture(autouse=True)
 def _no_ambient_providers(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_")) or name.lower().endswith("_proxy"):
+        if name.startswith(PROVIDER_VARIABLES) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
 
@@ -27,6 +28,6 @@ def no_waiting(monkeypatch):
     return delays
 
 
-@pytest.fixture(params=["anthropic", "chat"])
+@pytest.fixture(params=["anthropic", "chat", "responses"])
 def dialect(request):
     return request.param

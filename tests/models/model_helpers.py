@@ -7,6 +7,7 @@ from fourfold.models import Listener, ModelRequest
 from fourfold.models.anthropic_codec import AnthropicReader
 from fourfold.models.chat_codec import ChatReader
 from fourfold.models.prices import Tariff
+from fourfold.models.responses_codec import ResponsesReader
 from fourfold.testing import Raw
 
 TOOLS = ToolSpecs([ToolSpec(name="add", description="Add.", parameters={"type": "object"})])
@@ -44,7 +45,7 @@ def answer_calls(history, message):
 
 
 def read(api, chunks, request=None, status=200, content_type=SSE):
-    kind = AnthropicReader if api == "anthropic" else ChatReader
+    kind = {"anthropic": AnthropicReader, "responses": ResponsesReader}.get(api, ChatReader)
     reader = kind(request or ask(), "here", UNPRICED)
     reader.start(status, {"content-type": content_type})
     for chunk in chunks:

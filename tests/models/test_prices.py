@@ -39,11 +39,11 @@ async def test_an_unknown_price_is_none():
         listed, unknown, self_hosted, given, uncounted = [
             (await model.complete(ask())).usage
             for model in (
-                server.chat("gpt-4o"),
+                server.chat("gpt-6-luna"),
                 server.chat("ours"),
                 server.chat("gpt-oss-120b"),
                 server.chat("ours", prices=Prices(input=1e6, output=0)),
-                server.chat("gpt-4o"),
+                server.chat("gpt-6-luna"),
             )
         ]
     assert listed.cost > 0 and given.cost == given.input_tokens

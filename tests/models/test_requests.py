@@ -123,6 +123,7 @@ async def test_case_33_ids_are_never_empty_or_reused(dialect):
     first = {
         "anthropic": Raw(200, claude_reply("tool_use", *nameless)),
         "chat": streamed(chat_stream(*(fragment("{}", "add", id="", index=i) for i in (0, 1)))),
+        "responses": Raw(200, {"output": [{"type": "function_call", "name": "add"}] * 2}),
     }[dialect]
     async with ScriptedServer(first, reused, [reused, odd], "Done", thinking=True) as server:
         model, request = getattr(server, dialect)(), ask()
@@ -193,7 +194,7 @@ async def test_names_resolve_with_the_vendors_variables(monkeypatch):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: resolve_model("gpt-4o"),
+        lambda: resolve_model("gpt-6-luna"),
         lambda: resolve_model("openai:"),
         lambda: OpenAIChatModel("m", base_url="localhost:8000"),
         lambda: OpenAIChatModel("m", extra={"messages": []}),

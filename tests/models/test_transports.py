@@ -104,7 +104,7 @@ async def test_case_40_two_retries_are_three_requests(connect, no_waiting):
         refused(429, retry_after="3600"),
         refused(429, retry_after="Fri, 01 Jan 2100 00:00:00 GMT"),
         Raw(429, {"error": {"message": "Pay up", "code": "insufficient_quota"}}),
-        refused(429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000"),
+        refused(429, "Request too large for gpt-6-luna on tokens per min (TPM): Limit 30000"),
         refused(307, location="/v1/messages"),
     ],
 )
@@ -131,7 +131,7 @@ async def test_an_echoed_key_is_not_shown(connect):
 
 async def test_credentials_in_the_url_are_used_and_not_shown(dialect):
     async with ScriptedServer(refused(403, "me:hunter22 with token-9876")) as server:
-        url = server.url.replace("//", "//me:hunter22@") + ("/v1" if dialect == "chat" else "")
+        url = server.url.replace("//", "//me:hunter22@") + ("" if dialect == "anthropic" else "/v1")
         model = getattr(server, dialect)(base_url=f"{url}?key=token-9876")
         with pytest.raises(ModelError, match=r"me:\*\*\* with \*\*\*$") as raised:
             await model.complete(ask())
@@ -193,7 +193,7 @@ def test_a_bad_setting_is_refused_at_once(options):
 async def test_a_key_is_needed_except_by_other_chat_servers():
     async with ScriptedServer("Hi") as server:
         await server.chat(api_key=None).complete(ask())
-        for model in (server.anthropic(api_key=None), OpenAIChatModel("gpt-4o")):
+        for model in (server.anthropic(api_key=None), OpenAIChatModel("gpt-6-luna")):
             with pytest.raises(ModelError, match=r"set (ANTHROPIC|OPENAI)_API_KEY"):
                 await model.__aenter__()
     assert "authorization" not in server.headers[0]

@@ -48,7 +48,7 @@ async def complete(at: Position, spent: list[Usage], model: Model, request: Mode
     for seat in seats:
         seat.requests, seat.tokens = seat.requests + 1, seat.tokens + tokens
         seat.cost.append(cost)
-    request.listener = Silence(run.metrics) if at.quiet else run.voice
+    request.listener = Silence(run.metrics) if at.quiet else run.voice.for_a_request()
     usage = None
     try:
         call = _traced(at, model, request) if run.tracing else model.complete(request)

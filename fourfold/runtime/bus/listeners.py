@@ -5,7 +5,14 @@ from __future__ import annotations
 from opentelemetry import context
 
 from fourfold.errors import ModelError
-from fourfold.messages import Event, Meta, ReasoningDelta, TextDelta, TextDiscarded
+from fourfold.messages import (
+    Event,
+    Meta,
+    ReasoningDelta,
+    ReasoningDiscarded,
+    TextDelta,
+    TextDiscarded,
+)
 from fourfold.models.base import Listener
 from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.bus.routing import Bus
@@ -53,6 +60,11 @@ class Voice(Silence):
         self._audience = audience
         self._meta = Meta(run_id=run_id)
         self._pieces: list[str] = []
+        self._reasoned = 0
+
+    def for_a_request(self) -> Voice:
+        self._reasoned = 0
+        return self
 
     @property
     def said(self) -> str:
@@ -68,11 +80,15 @@ class Voice(Silence):
             self._audience.tell(TextDelta(text=piece, meta=self._meta))
 
     def reasoning(self, piece: str) -> None:
+        self._reasoned += len(piece)
         if self._audience.feeds or self._audience.bus.mailboxes:
             self._audience.tell(ReasoningDelta(text=piece, meta=self._meta))
 
     def retry(self, error: ModelError, delay: float) -> None:
         super().retry(error, delay)
+        if self._reasoned:
+            self._audience.tell(ReasoningDiscarded(length=self._reasoned, meta=self._meta))
+            self._reasoned = 0
         self.take_back()
 
     def discard(self) -> None:

@@ -6,8 +6,8 @@ import asyncio
 import logging
 
 from fourfold.errors import FourfoldError, ReplayError, StoreError
-from fourfold.history import AssistantMessage, History, ToolResults
-from fourfold.messages import Reason, RunEnded, Status, Think
+from fourfold.history import AssistantMessage, ChatMessage, History, ToolResults
+from fourfold.messages import Reason, RunEnded, RunStarted, Status, Think
 from fourfold.runtime.agent_parts import AgentParts
 from fourfold.runtime.boundary.matching import check_approved_calls_reached
 from fourfold.runtime.boundary.stops import Abandoned, Stop, Waiting
@@ -15,7 +15,8 @@ from fourfold.runtime.context import Context
 from fourfold.runtime.runs.solve import Opening, out_of_time, solve, time_left
 from fourfold.runtime.turns.compaction import restate
 from fourfold.runtime.turns.conversation import Turn
-from fourfold.state.wording import work_so_far
+from fourfold.runtime.turns.rejections import in_place_of_a_refused_turn, mended
+from fourfold.state.wording import changes_made, work_so_far
 from fourfold.stores.base import Release, State
 from fourfold.support.values import encodable
 
@@ -66,7 +67,7 @@ class Ending:
         state: State = "error" if self.error else end.status
         release = Release(state)
         if self.opening and ctx.conversation and state != "waiting":
-            release = _seal(ctx, self.opening, state, end.output)
+            release = _seal(ctx, self.opening, state, end, self.error)
         try:
             if state in ("completed", "stopped", "failed") and ctx.run.voice.owes(end.output):
                 await journal.flush()
@@ -128,21 +129,21 @@ async def partial_answer(ctx: Context, stop: Stop) -> str:
     return f"{stop.detail}\nWork so far:\n{work}" if work else stop.detail
 
 
-def _seal(ctx: Context, opening: Opening, state: State, output: str) -> Release:
+def _seal(
+    ctx: Context, opening: Opening, state: State, end: RunEnded, error: FourfoldError | None
+) -> Release:
     """The run's turn of its conversation. It always ends with words from the assistant."""
     history = ctx.history
-    resets = history.rewrites > 0
-    added = history.messages[0 if resets else opening.length :]
-    last = added[-1]
-    if state in ("cancelled", "error"):
-        has_calls = any(isinstance(message, ToolResults) for message in added)
-        work = "" if has_calls else work_so_far(ctx.run.journal.events)
-        output = "\n".join(filter(None, (output, "[interrupted]", work)))
-    said = AssistantMessage(text=output or "(no answer)", is_report=state != "completed")
-    if not isinstance(last, AssistantMessage):
-        added.append(said)
-    elif last.text != output:  # An answer that was not accepted.
-        added[-1] = said
+    if end.reason == "refusal":
+        start = ctx.run.journal.events[0]
+        imported = start.history if isinstance(start, RunStarted) else ()
+        resets = False
+        added = [*imported, *in_place_of_a_refused_turn(changes_made(ctx.run.state.writes))]
+    else:
+        messages = mended(history.messages, error)
+        earlier = slice(opening.length)
+        resets = history.rewrites > 0 or messages[earlier] != history.messages[earlier]
+        added = _concluded(ctx, messages[0 if resets else opening.length :], state, end.output)
     base = History(system=history.system, tools=history.tools).digest if resets else opening.base
     briefing, writes = opening.briefing, ctx.run.state.writes
     turn = Turn(
@@ -157,3 +158,17 @@ def _seal(ctx: Context, opening: Opening, state: State, output: str) -> Release:
         crowded=ctx.run.crowded and not resets,
     )
     return Release(state, turn.model_dump_json().encode(), resets)
+
+
+def _concluded(
+    ctx: Context, added: list[ChatMessage], state: State, output: str
+) -> list[ChatMessage]:
+    if state in ("cancelled", "error"):
+        has_calls = any(isinstance(message, ToolResults) for message in added)
+        work = "" if has_calls else work_so_far(ctx.run.journal.events)
+        output = "\n".join(filter(None, (output, "[interrupted]", work)))
+    said = AssistantMessage(text=output or "(no answer)", is_report=state != "completed")
+    if not isinstance(last := added[-1], AssistantMessage):
+        return [*added, said]
+    # Where the texts differ, it is an answer that was not accepted.
+    return added if last.text == output else [*added[:-1], said]

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fourfold import tools as built_in
 from fourfold.errors import ConfigurationError
-from fourfold.models import AnthropicModel, Model, OpenAIChatModel, resolve_model
+from fourfold.models import Model, resolve_model
 from fourfold.service.importing import load_tools
 from fourfold.support.lifecycle import Resource
 from fourfold.tools import Tool, Toolset, calculator, tool
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from fourfold.tools.opensearch import OpenSearch
 
 T = TypeVar("T")
-_MODELS = {"anthropic": AnthropicModel, "openai": OpenAIChatModel}
 
 
 class Catalogue(Resource):
@@ -41,13 +39,9 @@ class Catalogue(Resource):
     ) -> None:
         self.config = config
         self._models: dict[str, Model] = _each(
-            "models", config.models, partial(_provided, _MODELS, resolve_model)
+            "models", config.models, lambda entry: resolve_model(entry.model, **entry.options())
         )
-        self._embedders: dict[str, Embedder] = _each(
-            "embedders",
-            config.embedders,
-            partial(_provided, {"openai": OpenAIEmbedder}, resolve_embedder),
-        )
+        self._embedders: dict[str, Embedder] = _each("embedders", config.embedders, _embedder)
         for model_id, given in (models or {}).items():
             if isinstance(given, Embedder):
                 self._embedders[model_id] = given
@@ -116,15 +110,13 @@ class Catalogue(Resource):
             yield from load_tools(name)
 
 
-def _provided(
-    classes: Mapping[str, Any], resolve: Callable[[str], Any], entry: EmbedderEntry
-) -> Any:
+def _embedder(entry: EmbedderEntry) -> Embedder:
     provider, _, name = entry.model.partition(":")
     if not (options := entry.options()):
-        return resolve(entry.model)
-    if provider not in classes:
-        raise ValueError(f"{', '.join(options)} is only for {' and '.join(classes)} models")
-    return classes[provider](name, **options)
+        return resolve_embedder(entry.model)
+    if provider != "openai":
+        raise ValueError(f"{', '.join(options)} is only for openai models")
+    return OpenAIEmbedder(name, **options)
 
 
 def _each(section: str, entries: Mapping[str, Any], make: Callable[[Any], T]) -> dict[str, T]:

@@ -101,7 +101,7 @@ class _Reader:
                 outline.task, outline.strategy = event.task, event.strategy
             case m.RunEnded():
                 outline.end = event
-            case m.TextDelta() | m.ReasoningDelta() | m.TextDiscarded():
+            case m.TextDelta() | m.ReasoningDelta() | m.TextDiscarded() | m.ReasoningDiscarded():
                 pass
             case m.Briefing() | m.RunEntered() | m.ActionEnded() | m.Inherited() | m.Suspended():
                 pass

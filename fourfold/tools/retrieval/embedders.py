@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from fourfold.errors import ConfigurationError, ModelError, require
+from fourfold.models.address import Address
 from fourfold.models.base import Listener
 from fourfold.models.codec import MAX_REPLY_BYTES, Reader, dumps, loads
-from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import failure
+from fourfold.models.providers import OPENAI
 from fourfold.models.remote import Sender
 from fourfold.models.transport import Transport, connect
 from fourfold.support.lifecycle import LoopLocal, Resource
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-_OPENAI = "api.openai.com"
 _TEXTS_PER_THREAD_CALL = 8  # A thread cannot be cancelled, so it gets little at a time.
 _TEXTS_PER_REQUEST = 32  # The most that some servers take by default.
 
@@ -71,7 +71,7 @@ class OpenAIEmbedder(Embedder):
     """A model behind `POST /embeddings`, as OpenAI, vLLM, Ollama and llama.cpp serve it.
 
     Args:
-        api_key: Only OpenAI itself needs one. "" sends none, whatever the environment holds.
+        api_key: "" sends none. A key from the environment goes only where it belongs.
         retries: How many times a failed request is sent again. By default `patience` decides.
         patience: Seconds for which a provider that does nothing but fail is waited for: 60.
         timeout: Seconds of silence after which a request has failed.
@@ -91,20 +91,16 @@ class OpenAIEmbedder(Embedder):
         patience: float | None = None,
         timeout: float = 60.0,
     ) -> None:
-        base_url = base_url or os.getenv("OPENAI_BASE_URL") or f"https://{_OPENAI}/v1"
-        api_key = os.getenv("OPENAI_API_KEY", "") if api_key is None else api_key
         self.name = f"openai:{model}"
-        self._endpoint = Endpoint(base_url, "/embeddings", api_key, headers or {})
+        self._endpoint = Address(OPENAI, base_url, api_key).endpoint("/embeddings", headers)
         self._model, self._timeout = model, timeout
         self._sender = Sender(self.name, self._endpoint, retries, patience)
 
     async def open(self) -> None:
         endpoint = self._endpoint
-        headers = {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
-        headers |= {"content-type": "application/json", **endpoint.headers}
-        if endpoint.host == _OPENAI and "authorization" not in headers:
-            raise ModelError(f"no API key for {self.name}: set OPENAI_API_KEY or pass api_key=")
-        self._transport = connect(None, endpoint.base_url + endpoint.path, headers, self._timeout)
+        endpoint.require_key(self.name)
+        url = endpoint.base_url + endpoint.path
+        self._transport = connect(None, url, endpoint.sent_headers(), self._timeout)
 
     async def close(self) -> None:
         await self._transport.close()
