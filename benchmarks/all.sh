@@ -12,11 +12,12 @@ uv pip install --quiet --compile-bytecode --reinstall-package fourfold --python 
 python=$venvs/fourfold/bin/python
 cd benchmarks
 
-ours="fourfold fourfold-chat fourfold+aiohttp"
+ours="fourfold fourfold-chat fourfold-responses fourfold+aiohttp"
 floors="sdk-post+aiohttp httpx+aiohttp aiohttp"
 $python run.py --venvs "$venvs" --json "$venvs/steps.json" \
     -w step10 step100 concurrent burst paced cold otel \
-    -c $ours agno+aiohttp agno-openai+aiohttp autogen+aiohttp $floors
+    -c $ours agno+aiohttp agno-openai+aiohttp autogen+aiohttp \
+    agno-responses+aiohttp openai-agents-responses+aiohttp $floors
 $python run.py --venvs "$venvs" --json "$venvs/durable.json" -w durable disk \
     -c fourfold fourfold+aiohttp langgraph-delta+aiohttp pydantic-ai+aiohttp
 for results in steps durable; do

@@ -1,4 +1,4 @@
-"""A scripted model server for benchmarks: Anthropic Messages and OpenAI Chat Completions.
+"""A scripted model server for benchmarks: Messages, Chat Completions and Responses.
 
 The server keeps no state. The first user message holds the script, for example
 ``steps=10 width=1 delay_ms=0 seed=7``; see `script.Script`. Each request is answered
@@ -15,6 +15,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import orjson
@@ -82,8 +83,24 @@ def openai_results(messages: list[Json]) -> list[str]:
     return results
 
 
-def next_turn(request: Json, raw_results: list[str]) -> Turn:
-    first = next(m for m in request["messages"] if m["role"] == "user")
+def responses_results(items: list[Json]) -> list[str]:
+    results: list[str] = []
+    pending: list[str] = []
+    for item in items:
+        if item.get("type") == "function_call":
+            pending.append(item["call_id"])
+        elif item.get("type") == "function_call_output":
+            if item["call_id"] not in pending:
+                raise BadRequestError(f"no tool call found for output {item['call_id']}")
+            pending.remove(item["call_id"])
+            results.append(text_of(item["output"]))
+    if pending:
+        raise BadRequestError(f"no tool output found for function calls {pending}")
+    return results
+
+
+def next_turn(request: Json, messages: list[Json], raw_results: list[str]) -> Turn:
+    first = next(m for m in messages if m.get("role") == "user")
     script = Script.parse(text_of(first["content"]))
     results = [int(text) for text in raw_results]
     done = len(results)
@@ -184,16 +201,81 @@ def openai_sse(turn: Turn, model: str) -> Iterator[bytes]:
     yield b"data: [DONE]\n\n"
 
 
+def responses_json(turn: Turn, model: str) -> Json:
+    items: list[Json] = [
+        {
+            "type": "function_call",
+            "id": message_id("fc_"),
+            "call_id": call_id,
+            "name": "add",
+            "arguments": orjson.dumps(arguments).decode(),
+        }
+        for call_id, arguments in turn.calls
+    ]
+    text = {"type": "output_text", "text": "".join(turn.pieces), "annotations": []}
+    message = {"type": "message", "id": message_id("msg_"), "role": "assistant", "content": [text]}
+    return {
+        "id": message_id("resp_"),
+        "object": "response",
+        "created_at": 1,
+        "model": model,
+        "status": "completed",
+        "output": [{**item, "status": "completed"} for item in items or [message]],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": 10,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": 5,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": 15,
+        },
+    }
+
+
+def responses_sse(turn: Turn, model: str) -> Iterator[bytes]:
+    numbers = count()
+
+    def event(kind: str, **fields: object) -> bytes:
+        data = {"type": f"response.{kind}", "sequence_number": next(numbers), **fields}
+        return b"event: response.%b\ndata: %b\n\n" % (kind.encode(), orjson.dumps(data))
+
+    whole = responses_json(turn, model)
+    begun = {**whole, "status": "in_progress", "output": [], "usage": None}
+    yield event("created", response=begun)
+    yield event("in_progress", response=begun)
+    for index, item in enumerate(whole["output"]):
+        at = {"item_id": item["id"], "output_index": index}
+        empty = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        start = {**item, **empty, "status": "in_progress"}
+        yield event("output_item.added", output_index=index, item=start)
+        if item["type"] == "message":
+            at["content_index"], (part,) = 0, item["content"]
+            yield event("content_part.added", **at, part={**part, "text": ""})
+            for piece in turn.pieces:
+                yield event("output_text.delta", **at, delta=piece, logprobs=[])
+            yield event("output_text.done", **at, text=part["text"], logprobs=[])
+            yield event("content_part.done", **at, part=part)
+        else:
+            yield event("function_call_arguments.delta", **at, delta=item["arguments"])
+            yield event("function_call_arguments.done", **at, arguments=item["arguments"])
+        yield event("output_item.done", output_index=index, item=item)
+    yield event("completed", response=whole)
+
+
 @dataclass(frozen=True)
 class Dialect:
     results: Callable[[list[Json]], list[str]]
     json: Callable[[Turn, str], Json]
     sse: Callable[[Turn, str], Iterator[bytes]]
+    field: str = "messages"
 
 
 ROUTES = {
     b"/v1/messages": Dialect(anthropic_results, anthropic_json, anthropic_sse),
     b"/v1/chat/completions": Dialect(openai_results, openai_json, openai_sse),
+    b"/v1/responses": Dialect(responses_results, responses_json, responses_sse, "input"),
 }
 JSON_HEAD = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 SSE_HEAD = (
@@ -218,8 +300,8 @@ async def respond(path: bytes, body: bytes, writer: asyncio.StreamWriter) -> Non
         return
     try:
         request = orjson.loads(body)
-        model = request["model"]
-        turn = next_turn(request, dialect.results(request["messages"]))
+        model, messages = request["model"], request[dialect.field]
+        turn = next_turn(request, messages, dialect.results(messages))
     except (BadRequestError, KeyError, StopIteration, TypeError, ValueError) as error:
         writer.write(error_response(b"400 Bad Request", repr(error)))
         return

@@ -1,7 +1,7 @@
 """Kill a run's process at random points, and resume it. Usage: python drill.py KILLS
 
 Each life of a run is a fork of this process, and ends by SIGKILL or by itself. The world is a
-file, so it outlasts them.
+file, so it outlasts them. Every other run speaks to its model over HTTP, in the Responses dialect.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from itertools import count, cycle, product
 from pathlib import Path
 
 from databases import database_url
+from over_the_wire import OverTheWire, wire_server
 from scenarios import SCENARIOS, World, essence
 
 from fourfold import Event
@@ -38,9 +39,14 @@ class Lines:
 
 
 class LastingWorld(World):
-    def __init__(self, seed, folder):
+    def __init__(self, seed, folder, wire):
         super().__init__(seed)
+        self.wire = wire
         self.written = Lines(folder / f"{seed}.written")
+
+    def model(self, **roles):
+        script = super().model(**roles)
+        return OverTheWire(script, self.wire, "responses") if self.wire else script
 
     async def jitter(self):
         await asyncio.sleep(self.rng.uniform(0, 0.01))
@@ -94,24 +100,28 @@ async def inspect(agent, run_id, world, acknowledged, totals):
         return result if result and result.status != "waiting" else None
 
 
-def drill(kills, urls, folder):
+def drill(kills, urls, folder, server):
     rng, totals = random.Random(0), Counter()
     cases = cycle(product(SCENARIOS, urls))
     for number in count():
         if totals["kills"] >= kills and number >= len(SCENARIOS) * len(urls):
             return totals
         (build, url), run_id = next(cases), f"run{number}"
-        calm = LastingWorld(f"calm{number}", folder)
+        # Each scenario gets both kinds of model, and the next round swaps their stores.
+        wire = server if (number + number // (len(SCENARIOS) * len(urls))) % 2 else None
+        calm = LastingWorld(f"calm{number}", folder, wire)
         started = time.perf_counter()
         expected = asyncio.run(build(calm).run("Go"))
         duration = time.perf_counter() - started + 0.03
-        world, acknowledged = LastingWorld(run_id, folder), Lines(folder / f"{run_id}.events")
+        world = LastingWorld(run_id, folder, wire)
+        acknowledged = Lines(folder / f"{run_id}.events")
         agent = build(world).replace(store=url)
         for life in count(1):
             killed = live(agent, run_id, acknowledged, rng.uniform(0, duration * (1 + life // 4)))
             if result := asyncio.run(inspect(agent, run_id, world, acknowledged, totals)):
                 break
             totals["kills"] += killed
+            totals["kills over the wire"] += bool(killed and wire)
         assert essence(result) == essence(expected), (build.__name__, url, result)
         assert sorted(world.written) == sorted(calm.written), (build.__name__, url)
         totals["runs"] += 1
@@ -119,8 +129,9 @@ def drill(kills, urls, folder):
 
 if __name__ == "__main__":
     with (
+        wire_server() as server,
         tempfile.TemporaryDirectory() as name,
         database_url("sqlite", Path(name)) as sqlite,
         database_url("postgres", Path(name)) as postgres,
     ):
-        print(dict(drill(int(sys.argv[1]), [sqlite, postgres], Path(name))))
+        print(dict(drill(int(sys.argv[1]), [sqlite, postgres], Path(name), server)))
