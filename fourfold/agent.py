@@ -15,7 +15,7 @@ from typing_extensions import TypeForm
 
 from fourfold.errors import ConfigurationError
 from fourfold.history import ChatMessage, Media
-from fourfold.messages import Event, RunEnded, RunStarted
+from fourfold.messages import Decided, Event, RunEnded, RunStarted
 from fourfold.models import Model, resolve_model
 from fourfold.runtime.agent_parts import DEFAULT_RULES, DRAIN_SECONDS, AgentParts, Strategy
 from fourfold.runtime.boundary.journal import read_events
@@ -23,6 +23,7 @@ from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
 from fourfold.runtime.output_type import OutputType
+from fourfold.runtime.runs.answers import answer_of, decide
 from fourfold.runtime.runs.claims import Purpose, orphans
 from fourfold.runtime.runs.registry import RunRegistry, checked_id
 from fourfold.runtime.runs.replay import replay
@@ -35,7 +36,7 @@ from fourfold.state.budget import Limits
 from fourfold.state.guard import Guard
 from fourfold.state.result import Output, Result
 from fourfold.stores import resolve_store
-from fourfold.stores.base import Decision, RunKey, Store
+from fourfold.stores.base import RunKey, Store
 from fourfold.strategies import resolve_strategy
 from fourfold.support.lifecycle import awaited
 from fourfold.support.values import MAX_NESTING, encodable, nesting
@@ -243,30 +244,45 @@ class Agent(Generic[Output, Deps]):
         """End a run that could go on, whichever process has it. A retry will not take it up."""
         return await attend(RunTask(self.registry, self.registry.key(run_id, owner), "cancel"))
 
-    async def approve(self, run_id: str, approval_id: str, *, owner: str | None = None) -> None:
-        await self.decide(run_id, owner, approval_id, "approval", Decision(True))
+    async def approve(
+        self,
+        run_id: str,
+        approval_id: str,
+        *,
+        by: str | None = None,
+        owner: str | None = None,
+    ) -> None:
+        """Let a waiting call run. `by` records who decided."""
+        await self.decide(run_id, owner, "approve", answer_of(approval_id, True, by))
 
     async def deny(
-        self, run_id: str, approval_id: str, *, reason: str = "", owner: str | None = None
+        self,
+        run_id: str,
+        approval_id: str,
+        *,
+        reason: str = "",
+        by: str | None = None,
+        owner: str | None = None,
     ) -> None:
         """The model is told the reason."""
-        await self.decide(run_id, owner, approval_id, "approval", Decision(False, reason))
+        await self.decide(run_id, owner, "deny", answer_of(approval_id, False, by, reason))
 
     async def settle(
-        self, run_id: str, approval_id: str, *, happened: bool, owner: str | None = None
+        self,
+        run_id: str,
+        approval_id: str,
+        *,
+        happened: bool,
+        by: str | None = None,
+        owner: str | None = None,
     ) -> None:
         """Say whether an interrupted write was applied. If it was not, `resume` makes it."""
-        await self.decide(run_id, owner, approval_id, "unknown_outcome", Decision(happened))
+        await self.decide(run_id, owner, "settle", answer_of(approval_id, happened, by))
 
-    async def decide(
-        self, run_id: str, owner: str | None, approval_id: str, kind: str, decision: Decision
-    ) -> None:
-        """What `approve`, `deny` and `settle` come down to."""
-        decision = decision._replace(reason=encodable(decision.reason).replace("\0", ""))
+    async def decide(self, run_id: str, owner: str | None, verb: str, decided: Decided) -> None:
+        """What the methods above come down to."""
         async with self.store:
-            await self.registry.decide(
-                self.registry.key(run_id, owner), approval_id, kind, decision
-            )
+            await decide(self.registry, self.registry.key(run_id, owner), verb, decided)
 
     async def history(self, conversation: str, *, owner: str | None = None) -> list[ChatMessage]:
         """A conversation as its next turn will see it."""

@@ -16,12 +16,12 @@ from temporalio.service import RPCError, RPCStatusCode
 from fourfold.agent import Agent, RunOptions, Task
 from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.fleet.workflow import SIGNAL, WORKFLOW
-from fourfold.messages import Event, RunStarted
+from fourfold.messages import Decided, Event, RunStarted
 from fourfold.runtime.agent_parts import DRAIN_SECONDS
 from fourfold.runtime.runs import claims
 from fourfold.runtime.runs.registry import POLL_SECONDS
 from fourfold.state.result import Output, Result
-from fourfold.stores.base import Decision, RunKey
+from fourfold.stores.base import RunKey
 from fourfold.support.lifecycle import Resource
 from fourfold.support.values import digest
 from fourfold.telemetry.spans import traceparent
@@ -230,12 +230,10 @@ class FleetAgent(Agent[Output, Deps]):
                 else:
                     settled = True  # It may have ended since the events were read.
 
-    async def decide(
-        self, run_id: str, owner: str | None, approval_id: str, kind: str, decision: Decision
-    ) -> None:
+    async def decide(self, run_id: str, owner: str | None, verb: str, decided: Decided) -> None:
         """Nobody has to resume a run here: a decision wakes it."""
         async with self:
-            await super().decide(run_id, owner, approval_id, kind, decision)
+            await super().decide(run_id, owner, verb, decided)
             await self._fleet.wake(self.registry.key(run_id, owner))
 
 
@@ -254,14 +252,16 @@ class Handle(Generic[Output]):
     async def cancel(self) -> Result[Output]:
         return await self.agent.cancel(self.run_id, owner=self.owner)
 
-    async def approve(self, approval_id: str) -> None:
-        await self.agent.approve(self.run_id, approval_id, owner=self.owner)
+    async def approve(self, approval_id: str, *, by: str | None = None) -> None:
+        await self.agent.approve(self.run_id, approval_id, by=by, owner=self.owner)
 
-    async def deny(self, approval_id: str, *, reason: str = "") -> None:
-        await self.agent.deny(self.run_id, approval_id, reason=reason, owner=self.owner)
+    async def deny(self, approval_id: str, *, reason: str = "", by: str | None = None) -> None:
+        await self.agent.deny(self.run_id, approval_id, reason=reason, by=by, owner=self.owner)
 
-    async def settle(self, approval_id: str, *, happened: bool) -> None:
-        await self.agent.settle(self.run_id, approval_id, happened=happened, owner=self.owner)
+    async def settle(self, approval_id: str, *, happened: bool, by: str | None = None) -> None:
+        await self.agent.settle(
+            self.run_id, approval_id, happened=happened, by=by, owner=self.owner
+        )
 
 
 class _Stream(Generic[Output]):

@@ -10,6 +10,7 @@ from fourfold.history import ChatMessage, Media
 from fourfold.messages.base import Event
 from fourfold.models.base import Usage
 from fourfold.support.values import Json
+from fourfold.tools.tool import Approver
 
 FORMAT = 2
 Status = Literal["completed", "stopped", "failed", "waiting", "cancelled"]
@@ -33,6 +34,7 @@ Reason = Literal[
     "error",
     "approval",
     "unknown_outcome",
+    "external",
     "cancelled",
     "caller_left",
     "abandoned",
@@ -135,13 +137,15 @@ class EventsDropped(Event):
 
 
 class Approval(Event):
-    """A call that waits for a person: for consent, or to say whether it happened."""
+    """A call that waits for a person: for consent, its outcome or its result."""
 
     wire_name = "approval"
     id: str
     tool: str
     arguments: Json
-    kind: Literal["approval", "unknown_outcome"] = "approval"
+    kind: Literal["approval", "unknown_outcome", "external"] = "approval"
+    approver: Approver = "approver"
+    """Who may say yes in the service."""
 
 
 class Decided(Event):
@@ -152,6 +156,11 @@ class Decided(Event):
     id: str
     yes: bool
     reason: str = ""
+    by: str = ""
+    arguments: Json | None = None
+    """If the person changed them."""
+    result: Any = None
+    """For a tool that is answered from outside."""
 
 
 class Noted(Event):

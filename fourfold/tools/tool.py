@@ -22,6 +22,7 @@ from fourfold.tools.schema import Validator, from_schema, from_signature
 from fourfold.tools.spellings import Shape
 
 Effect = Literal["read", "idempotent", "write"]
+Approver = Literal["approver", "owner"]
 _PARAMETER_NOTES = re.compile(
     r"^(Args|Arguments|Parameters|Params):\n(\n*[ \t].*\n)+"  # Google
     r"|^Parameters\n-+\n(\n*(?!.*\n-+\n)(\S.*\n)(\n*[ \t].*\n)+)+"  # NumPy
@@ -52,6 +53,10 @@ class Tool:
     """None is treated as "write", but is not listed among a result's writes."""
     approval: bool | Callable[..., Any] = False
     """Whether a person must agree first, or a function of the arguments that says so."""
+    approver: Approver = "approver"
+    """In the service, "owner" also lets a user approve this call in their own run."""
+    external: bool = False
+    """The function never runs. The run waits until `agent.answer` gives the call's result."""
     verify: Callable[..., Any] | None = None
     """A function of the arguments that reads back whether the call was applied."""
     timeout: float | None = 300
@@ -80,6 +85,8 @@ class Tool:
                 f"tool {self.name!r}: effect is 'read', 'idempotent' or 'write', "
                 f"not {self.effect!r}"
             )
+        if self.approver not in get_args(Approver):
+            raise ConfigurationError(f"tool {self.name!r}: approver is 'approver' or 'owner'")
         if self.timeout is not None and not self.timeout > 0:
             raise ConfigurationError(f"tool {self.name!r}: timeout is above 0 seconds, or None")
         if not callable(self.fn) or not (self.verify is None or callable(self.verify)):
@@ -256,6 +263,8 @@ class ToolOptions(TypedDict, total=False):
     description: str
     effect: Effect
     approval: bool | Callable[..., Any]
+    approver: Approver
+    external: bool
     verify: Callable[..., Any]
     timeout: float | None
     poll: bool

@@ -42,6 +42,7 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
         id=digest(ctx.path, spelled_key(ctx.agent, tool, call))[:12],
         tool=call.name,
         arguments=call.arguments,
+        approver=tool.approver,
     )
     decided = await _decided(ctx, question) or await _wait_for(ctx, question)
     text = f"Not run: a person denied this call. {decided.reason}".strip()
@@ -91,7 +92,7 @@ async def _decided(ctx: Context, question: Approval) -> Decided | None:
     approvals = ctx.run.state.approvals
     is_open = question.id in approvals.asked and question.id not in approvals.decided
     if is_open and (decision := await ctx.run.journal.decision(question.id)):
-        await ctx.record(Decided(id=question.id, yes=decision.yes, reason=decision.reason))
+        await ctx.record(decision)
     return approvals.decided.get(question.id)
 
 

@@ -10,10 +10,11 @@ from typing import overload
 from opentelemetry import context
 
 from fourfold.errors import LeaseLostError, StoreError
-from fourfold.messages import Event
+from fourfold.messages import Decided, Event
 from fourfold.runtime.bus.listeners import Audience
 from fourfold.state.fold import RunState
-from fourfold.stores.base import Decision, Release, RunKey, Store, lease_lost
+from fourfold.stores import decisions
+from fourfold.stores.base import Release, RunKey, Store, lease_lost
 from fourfold.support.lifecycle import settle
 
 _HEARTBEAT_SECONDS = 2
@@ -124,8 +125,8 @@ class Journal:
         if self._failure:
             raise self._failure
 
-    async def decision(self, approval_id: str) -> Decision | None:
-        return await self.store.decision(self.key, approval_id)
+    async def decision(self, approval_id: str) -> Decided | None:
+        return await decisions.decision(self.store, self.key, approval_id)
 
     async def release(self, release: Release, last: Event | None = None) -> None:
         """Write what is left, and the last event, in the step that lets the run go."""

@@ -10,14 +10,14 @@ from functools import partial
 from typing import Any, Literal, Protocol
 
 from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
-from fourfold.messages import Approval, Event, RunEnded
+from fourfold.messages import Event, RunEnded
 from fourfold.runtime.agent_parts import AgentParts
-from fourfold.runtime.boundary.journal import EventLog, read_events
+from fourfold.runtime.boundary.journal import EventLog
 from fourfold.runtime.boundary.position import ActiveRun
 from fourfold.runtime.bus.feed import PAGE, Feed
 from fourfold.state.guard import Guard
 from fourfold.state.result import Result
-from fourfold.stores.base import UNFINISHED, Decision, RunKey, RunRecord, Store
+from fourfold.stores.base import RunKey, RunRecord, Store
 from fourfold.stores.lease import is_held
 from fourfold.support.lifecycle import Resource, settle
 from fourfold.telemetry import Telemetry
@@ -159,19 +159,3 @@ class RunRegistry(Resource):
                 await asyncio.wait([run.task])
             else:
                 await asyncio.sleep(next(pauses))
-
-    async def decide(self, key: RunKey, approval_id: str, kind: str, decision: Decision) -> None:
-        record = await self.record(key)
-        asked = [e for e in await read_events(self.store, key) if isinstance(e, Approval)]
-        approval = next((event for event in asked if event.id == approval_id), None)
-        if approval is None:
-            raise UnknownRunError(f"run {key.run_id!r} has asked for no approval {approval_id!r}")
-        if approval.kind != kind:
-            right = "approve or deny" if approval.kind == "approval" else "settle"
-            raise ConflictError(f"{approval_id!r} is an {approval.kind}; answer it with {right}")
-        standing = await self.store.decision(key, approval_id)
-        if standing is None and record.state not in (*UNFINISHED, "error"):
-            raise ConflictError(f"run {key.run_id!r} is {record.state}, and waits for nothing")
-        standing = standing or await self.store.decide(key, approval_id, decision)
-        if standing.yes != decision.yes:
-            raise ConflictError(f"{approval_id!r} has already been decided the other way")

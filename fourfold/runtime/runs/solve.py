@@ -88,10 +88,10 @@ async def begin(
     if run.mode == "replay":  # It is there to notice changes, where a resume outlasts them.
         system = system if briefing.source == parts.source else await parts.system_prompt(ctx.deps)
         if any(isinstance(declared, Toolset) for declared in parts.declared):
-            tools = _with_stand_ins(tools, await _stored_tools(store, briefing))
+            tools = _with_stand_ins(tools, await stored_tools(store, briefing))
             specs = tools.specs
     elif briefing.tools != specs.digest:
-        specs = ToolSpecs(await _stored_tools(store, briefing))
+        specs = ToolSpecs(await stored_tools(store, briefing))
         tools = tools.only(specs, read_result)
     ctx.tools, ctx.output = tools, parts.output
     ctx.seat = Seat(
@@ -125,7 +125,7 @@ async def _inherit(ctx: Context, last: Turn) -> None:
         await ctx.record(Inherited(actions=tuple(new)))
 
 
-async def _stored_tools(store: Store, briefing: Briefing) -> list[ToolSpec]:
+async def stored_tools(store: Store, briefing: Briefing) -> list[ToolSpec]:
     stored = await store.document("tools", briefing.tools)
     return TypeAdapter(list[ToolSpec]).validate_json(stored or "[]")
 

@@ -60,7 +60,9 @@ def line_of(event: m.Event) -> Line:
         case m.Approval():
             return _call(event.kind.replace("_", " "), event.tool, event.arguments, "asked")
         case m.Decided():
-            return Line("decision", event.reason, "yes" if event.yes else "no")
+            changed = "" if event.arguments is None else call_text("changed to ", event.arguments)
+            title = "; ".join(filter(None, (event.by and f"by {event.by}", event.reason, changed)))
+            return Line("decision", title, "yes" if event.yes else "no")
         case m.Verdict():
             status = "passed" if event.passed else "failed"
             score = "" if event.score is None else f"score {event.score:.2f}"

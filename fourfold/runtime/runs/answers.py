@@ -1,0 +1,81 @@
+"""Taking a person's answer to a run's question, from any process."""
+
+from __future__ import annotations
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
+from fourfold.messages import Approval, Briefing, Decided, Event
+from fourfold.messages.base import is_within
+from fourfold.runtime.actors.results import MAX_RESULT_CHARS
+from fourfold.runtime.boundary.journal import read_events
+from fourfold.runtime.runs.registry import RunRegistry, checked_id
+from fourfold.runtime.runs.solve import stored_tools
+from fourfold.stores import decisions
+from fourfold.stores.base import UNFINISHED, RunKey
+from fourfold.support.values import MAX_NESTING, Json, encodable, nesting
+from fourfold.tools import Tool
+
+_VERBS = {
+    "approval": ("approve", "deny"),
+    "unknown_outcome": ("settle",),
+    "external": ("answer", "deny"),
+}
+
+
+def answer_of(
+    approval_id: str, yes: bool, by: str | None, reason: str = "", **values: object
+) -> Decided:
+    try:
+        plain = to_jsonable_python(values)
+        decided = Decided(id=approval_id, yes=yes, reason=encodable(reason), **plain)
+        is_too_large = nesting(plain) > MAX_NESTING or len(decided.to_json()) > MAX_RESULT_CHARS
+    except (PydanticSerializationError, ValueError) as error:
+        raise ConfigurationError(f"arguments and results are JSON values: {error}") from None
+    if is_too_large:
+        raise ConfigurationError(
+            f"an answer has {MAX_RESULT_CHARS} bytes and {MAX_NESTING} levels at most"
+        )
+    return decided if by is None else decided.but(by=checked_id("by", by))
+
+
+async def decide(registry: RunRegistry, key: RunKey, verb: str, decided: Decided) -> None:
+    store, approval_id = registry.store, decided.id
+    record, events = await registry.record(key), await read_events(store, key)
+    approval = next((e for e in events if isinstance(e, Approval) and e.id == approval_id), None)
+    if approval is None:
+        raise UnknownRunError(f"run {key.run_id!r} has asked for no approval {approval_id!r}")
+    if verb not in (verbs := _VERBS[approval.kind]):
+        raise ConflictError(
+            f"{approval_id!r} is an {approval.kind}; answer it with {' or '.join(verbs)}"
+        )
+    if decided.arguments == approval.arguments:
+        decided = decided.but(arguments=None)
+    if decided.arguments is not None:
+        await _check_arguments(registry, events, approval, decided.arguments)
+    standing = await decisions.decision(store, key, approval_id)
+    if standing is None and record.state not in (*UNFINISHED, "error"):
+        raise ConflictError(f"run {key.run_id!r} is {record.state}, and waits for nothing")
+    standing = standing or await decisions.decide(store, key, decided)
+    if standing.yes != decided.yes:
+        raise ConflictError(f"{approval_id!r} has already been decided the other way")
+    if (standing.arguments, standing.result) != (decided.arguments, decided.result):
+        raise ConflictError(f"{approval_id!r} has already been given another answer")
+
+
+async def _check_arguments(
+    registry: RunRegistry, events: list[Event], approval: Approval, arguments: Json
+) -> None:
+    """A tool that is not at hand, such as an MCP server's, is checked by its stored schema."""
+    tool = registry.parts.find_tool(approval.meta.agent, approval.tool)
+    for briefing in () if tool else (e for e in events if isinstance(e, Briefing)):
+        if is_within(approval.meta.path, briefing.meta.path.rpartition(".")[0]):
+            for spec in await stored_tools(registry.store, briefing):
+                if spec.name == approval.tool:
+                    tool = Tool(**spec.model_dump(), fn=lambda **_: None)
+    if tool is None:
+        raise ConfigurationError(f"this agent has no tool {approval.tool!r} to check the arguments")
+    try:
+        tool.validate(arguments)
+    except ValueError as error:
+        raise ConfigurationError(f"the arguments do not fit {approval.tool}: {error}") from None
