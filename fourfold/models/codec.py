@@ -147,7 +147,8 @@ class Reader(ABC):
         return document
 
     def failure(self, payload: object) -> ModelError:
-        return verdict(payload) or failure(payload, self._status, self._headers)
+        found = verdict(payload) if self._status in (200, 400) else None
+        return found or failure(payload, self._status, self._headers)
 
     def usage(self, sent: int, received: int, read: int, written: int, reasoning: int) -> Usage:
         # A negative count would pay a budget back, and a huge one overflows a price.

@@ -202,6 +202,7 @@ class ResponsesReader(Reader):
             stop = "truncated"
         calls, stop, problem = accept_calls(raw, stop, self.request, has_text=bool(text))
         is_whole = stop in ("answer", "tool_calls") and len(calls) == len(made)
+        is_whole = is_whole and not any(map(_is_unfinished, messages))
         native = _replayable(items, calls) if is_whole else None
         if stop == "answer" and messages and not answers and not made:
             stop, problem = "invalid", _ONLY_COMMENTARY

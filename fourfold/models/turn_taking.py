@@ -7,26 +7,26 @@ import re
 from fourfold.history import AssistantMessage, ChatMessage, History, UserMessage
 from fourfold.models.codec import NO_TEXT, dumps
 
-_USER = b'{"role":"user","content":"'
+_START, _END = b'{"role":"user","content":"', b'"}'  # Around a text of the user's.
 NOTED = dumps({"role": "assistant", "content": "Noted."})
 _SILENCE = dumps({"role": "user", "content": NO_TEXT})
-# By the letters of `_kind`: the user after anyone but the assistant, or the assistant after nobody
-# or after itself.
-_out_of_turn = re.compile(rb"(?<=[umt])[um]|(?<![umt])a").finditer
+# These read the letters of `_kind`.
+_texts_in_a_row = re.compile(rb"uu+").finditer
+_out_of_turn = re.compile(rb"(?<=[mt])u|(?<=[umt])m|(?<![umt])a").finditer
 
 
 def in_turns(history: History, encoded: list[bytes]) -> list[bytes]:
-    """Two texts of the user's become one. Any other gap gets a word from the side that is due."""
+    """The user's texts in a row become one. Any other gap gets a word from the side that is due."""
     kinds = b"".join(history.encoded("kinds", _kind))
-    gaps = [found.start() for found in _out_of_turn(kinds)]
-    if not gaps:
+    if b"a" not in kinds[::2] and not kinds[1::2].strip(b"a"):  # As nearly always.
         return encoded
     parts = encoded.copy()
-    for at in reversed(gaps):
-        if at and kinds[at - 1 : at + 1] == b"uu":
-            parts[at - 1 : at + 1] = [parts[at - 1][:-2] + rb"\n\n" + parts[at][len(_USER) :]]
-        else:
-            parts[at] = (_SILENCE if kinds[at : at + 1] == b"a" else NOTED) + b"," + parts[at]
+    for gap in _out_of_turn(kinds):
+        parts[gap.start()] = (_SILENCE if gap[0] == b"a" else NOTED) + b"," + parts[gap.start()]
+    for row in reversed(list(_texts_in_a_row(kinds))):
+        first, *rest = parts[row.start() : row.end()]
+        texts = [first[: -len(_END)], *[part[len(_START) : -len(_END)] for part in rest]]
+        parts[row.start() : row.end()] = [rb"\n\n".join(texts) + _END]
     return parts
 
 

@@ -87,6 +87,14 @@ async def test_an_anthropic_key_comes_first_and_the_run_is_shown(cli):
     assert "2 requests" in done.out and "$0." in done.out
 
 
+async def test_a_provider_by_name_gets_its_own_key(cli):
+    async with ScriptedServer("Done.") as server:
+        own = {"XAI_BASE_URL": server.url, "XAI_API_KEY": "xai-key"}
+        done = await cli("run", "Go.", "--model", "xai:grok-4.6", server=server, **own)
+    assert done.code == 0 and "Done." in done.out and "input" in server.requests[0]
+    assert server.headers[0]["authorization"] == "Bearer xai-key"
+
+
 async def test_an_openai_key_comes_next_and_stdin_and_files_reach_the_model(cli, tmp_path):
     (tmp_path / "notes.txt").write_text("caf\u00e9", encoding="utf-8-sig")
     (tmp_path / "a.PNG").write_bytes(b"image")
@@ -136,6 +144,7 @@ async def test_a_limit_and_a_wait_have_their_exit_codes(cli):
     [
         (["--model", "gpt"], "'gpt' is not a model"),
         (["--model", "openai:gpt-6-luna"], "set OPENAI_API_KEY"),
+        (["--model", "azure:ours"], "AZURE_OPENAI_ENDPOINT is not set"),
         (["--tools", "tools.py:x"], "is not MODULE:NAME"),
         (["--tools", "absent:x"], "No module named 'absent'"),
         (["--tools", "os:absent"], "no attribute 'absent'"),

@@ -100,6 +100,7 @@ async def test_case_40_two_retries_are_three_requests(connect, no_waiting):
     [
         refused(400),
         refused(401),
+        Raw(403, {"error": {"message": "Not from there", "code": "network_policy"}}),
         refused(503, x_should_retry="false"),
         refused(429, retry_after="3600"),
         refused(429, retry_after="Fri, 01 Jan 2100 00:00:00 GMT"),
