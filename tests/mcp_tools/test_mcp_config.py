@@ -83,3 +83,43 @@ def test_a_file_that_lists_no_servers_is_refused(tmp_path, text):
         file.write_text(text)
     with pytest.raises(ConfigurationError, match=r"mcp\.json"):
         mcp_servers(file)
+
+
+@pytest.mark.parametrize(
+    ("entry", "waiting"),
+    [
+        ({}, ""),
+        ({"autoApprove": []}, "look put send"),
+        ({"autoApprove": ["put", "long_gone"], "trusted": True}, "look send"),
+        ({"alwaysAllow": ["look"], "autoApprove": []}, "put send"),
+        ({"alwaysAllow": ["*"], "approval": ["send"]}, "send"),
+        ({"autoApprove": True}, ""),
+        ({"trust": False}, "look put send"),
+    ],
+)
+async def test_a_list_of_tools_that_run_unasked_makes_the_others_wait(entry, waiting):
+    command = {"command": sys.executable, "args": [mcp_fake.__file__, "calls"]}
+    async with mcp_server("a", command | entry) as server:
+        assert (
+            sorted(tool.name for tool in await server.tools() if tool.approval) == waiting.split()
+        )
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"autoApprove": []},
+        {"excludeTools": ["send"]},
+        {"disabledMcpServers": ["a"]},
+        {"mcp": {"excluded": ["a"]}},
+        {"permissions": {"deny": ["mcp__a__send"]}},
+    ],
+)
+def test_a_restriction_beside_the_servers_is_not_passed_over(tmp_path, beside):
+    servers = {"mcpServers": {"a": {"command": "x"}}}
+    (file := tmp_path / "mcp.json").write_text(json.dumps(servers | beside))
+    with pytest.raises(ConfigurationError, match="no effect beside the servers"):
+        mcp_servers(file)
+    harmless = {"theme": "dark", "disabledMcpServers": [], "permissions": {"deny": ["Bash"]}}
+    file.write_text(json.dumps(servers | harmless))
+    assert len(mcp_servers(file)) == 1

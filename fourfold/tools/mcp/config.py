@@ -24,12 +24,22 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
 _VARIABLE = re.compile(r"\$\{([^{}]*)\}")
 _MANGLED_PATH = re.compile(r"[A-Za-z]:[\b\f\n\r\t]|[A-Za-z]:\\.*[\b\f\n\r\t]")
 _HTTP = ("http", "streamablehttp")
-_OTHER_CLIENTS = {"alwaysAllow", "autoApprove", "description", "dev", "gallery", "icon", "name"}
-_OTHER_CLIENTS |= {"trust", "version", "comment", "_comment", "//"}
+_LABELS = {"description", "dev", "gallery", "icon", "name", "version", "comment", "_comment", "//"}
 """Keys that mean nothing here. Any other unknown key may be a misspelt restriction."""
+_LISTS = ("autoApprove", "alwaysAllow")
+_SHARED_RESTRICTION = re.compile(
+    r"approval|autoApprove|alwaysAllow|(in|ex)clude(d|Tools)?|allowed|disabledTools|"
+    r"(allow|exclude|disabled|denied|enabled)\w*Servers"
+)
+"""Beside the servers, such a key restricts them all, in a way that depends on the client."""
 
 _Text = Annotated[
     str, BeforeValidator(lambda v: json.dumps(v) if isinstance(v, int | float) else v)
+]
+
+
+_Unasked = Annotated[
+    list[str] | None, BeforeValidator(lambda v: ["*"] * v if isinstance(v, bool) else v)
 ]
 
 
@@ -50,10 +60,19 @@ class _Entry(Frozen):
     headers: dict[str, _Text] = Field(default_factory=dict)
     trusted: bool = False
     approval: bool | list[str] = False
+    auto_approve: _Unasked = _named("autoApprove", default=None)
+    always_allow: _Unasked = _named("alwaysAllow", default=None)
+    trust: _Unasked = None
     include: list[str] | None = _named("include", "includeTools", default=None)
     exclude: list[str] = _named("exclude", "excludeTools", "disabledTools", default=[])
     timeout: float = 300
     start_timeout: float = _named("startTimeout", "start_timeout", default=60)
+
+    @property
+    def unasked(self) -> list[str] | None:
+        """Clients that have such a list ask their user before they call any other tool."""
+        lists = [n for n in (self.auto_approve, self.always_allow, self.trust) if n is not None]
+        return [name for names in lists for name in names] if lists else None
 
 
 class _Switch(Frozen):
@@ -86,7 +105,7 @@ def mcp_server(
     try:
         if not isinstance(entry, Mapping):
             raise ValueError("its entry must be an object with a command or a url")
-        given = {k: v for k, v in entry.items() if v is not None and k not in _OTHER_CLIENTS}
+        given = {k: v for k, v in entry.items() if v is not None and k not in _LABELS}
         switch = _Switch(**{key: given.pop(key) for key in _Switch.model_fields if key in given})
         if switch.disabled or not switch.enabled:
             return None
@@ -124,6 +143,14 @@ def _entries(document: Any) -> Json:
     sections = [section for section in places if section is not None]
     if not sections or not all(isinstance(section, dict) for section in sections):
         raise ValueError('expected {"mcpServers": {"NAME": {...}}}, or "servers" as in VS Code')
+    for key, value in (*top.items(), *settings.items()):
+        denies = key == "permissions" and isinstance(value, dict)
+        denies = denies and "mcp__" in str([value.get("deny"), value.get("ask")])
+        if denies or (_SHARED_RESTRICTION.fullmatch(key) and (value or key in _LISTS)):
+            raise ValueError(
+                f"{key!r} would have no effect beside the servers. Put it in each server's entry, "
+                "as autoApprove, includeTools, excludeTools or disabled."
+            )
     return _without_repeats([pair for section in sections for pair in section.items()])
 
 
@@ -151,6 +178,7 @@ def _server(name: str, entry: _Entry, folder: Path) -> MCPTools:
         url=expand(entry.url).strip(),
         headers={key: expand(value).strip() for key, value in entry.headers.items()},
         secrets=expand.values,
+        auto_approve=entry.unasked,
         **entry.model_dump(
             include={"trusted", "approval", "include", "exclude", "timeout", "start_timeout"}
         ),

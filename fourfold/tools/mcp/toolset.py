@@ -32,6 +32,7 @@ class MCPTools(Toolset):
         env: Added to the few variables that the command inherits, such as PATH and HOME.
         trusted: Believe the server's read-only and idempotent hints. Otherwise all are writes.
         approval: Names or glob patterns of tools that wait for a person; True for all but reads.
+        auto_approve: If given, only the tools that match may run without a person's approval.
         include: Offer only the tools that match one of these names or patterns.
         exclude: Leave out the tools that match.
         timeout: Seconds for a call.
@@ -54,6 +55,7 @@ class MCPTools(Toolset):
         name: str = "",
         trusted: bool = False,
         approval: bool | Collection[str] = False,
+        auto_approve: Collection[str] | None = None,
         include: Collection[str] | None = None,
         exclude: Collection[str] = (),
         timeout: float | None = 300,
@@ -62,8 +64,12 @@ class MCPTools(Toolset):
     ) -> None:
         if not all(isinstance(part, str | os.PathLike) for part in (command, *args)):
             raise ConfigurationError('give the command as strings: MCPTools("npx", "-y", "...")')
-        if any(isinstance(names, str) for names in (approval, include, exclude, secrets)):
-            raise ConfigurationError("approval, include, exclude and secrets take lists of strings")
+        if any(
+            isinstance(names, str) for names in (approval, auto_approve, include, exclude, secrets)
+        ):
+            raise ConfigurationError(
+                "approval, auto_approve, include, exclude and secrets take lists of strings"
+            )
         if not isinstance(trusted, bool):  # "false" from a variable would be true.
             raise ConfigurationError(f"trusted is True or False, not {trusted!r}")
         if not start_timeout > 0 or not (timeout is None or timeout > 0):
@@ -78,7 +84,7 @@ class MCPTools(Toolset):
             secrets=list(secrets),
         )
         self.name = name or self._target.label
-        self.trusted, self.approval = trusted, approval
+        self.trusted, self.approval, self.auto_approve = trusted, approval, auto_approve
         self.include, self.exclude = include, exclude
         self.timeout, self.start_timeout = timeout, start_timeout
         self.skipped: dict[str, str] = {}
@@ -139,6 +145,8 @@ class MCPTools(Toolset):
             approval = self.approval and effect != "read"
         else:
             approval = _matches(listed.name, self.approval)
+        if self.auto_approve is not None and not _matches(listed.name, self.auto_approve):
+            approval = True
 
         async def call(**arguments: Any) -> Any:
             result = await self._call(listed.name, arguments, repeatable=effect != "write")
