@@ -1,5 +1,7 @@
 """The `fourfold` command. Each subcommand is a file, and imports what is slow only when it runs."""
 
+from typing import Annotated
+
 import typer
 
 from fourfold.cli.evaluate import evaluate
@@ -21,8 +23,21 @@ app = typer.Typer(
 )
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"fourfold {version('fourfold')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Print the version."
+)
+
+
 @app.callback()
-def fourfold() -> None:
+def fourfold(version: Annotated[bool, _VERSION] = False) -> None:
     """Run agents from the terminal."""
 
 

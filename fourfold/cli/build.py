@@ -10,6 +10,7 @@ from typing import Any
 
 from fourfold import Agent, ConfigurationError, Tool
 from fourfold import tools as built_in
+from fourfold.cli.earlier import Earlier
 from fourfold.cli.home import default_store
 from fourfold.cli.options import AgentOptions, given
 from fourfold.cli.terminal import notice
@@ -23,6 +24,7 @@ from fourfold.stores import MemoryStore, Store
 from fourfold.support.values import Json
 from fourfold.tools import Toolset, calculator
 
+_NAME = "agent"
 _MODEL_BY_KEY = {
     "ANTHROPIC_API_KEY": "anthropic:claude-opus-5-6",
     "ANTHROPIC_AUTH_TOKEN": "anthropic:claude-opus-5-6",
@@ -41,7 +43,9 @@ class Built:
     declared: Declared | None = None
 
 
-def build(options: AgentOptions, store: Store | None = None) -> Built:
+def build(
+    options: AgentOptions, store: Store | None = None, earlier: Earlier | None = None
+) -> Built:
     """`store` is where a run that is to go on was found."""
     folder = Path.cwd()
     tools = [found for spec in options.tools or () for found in load_tools(spec)]
@@ -49,10 +53,13 @@ def build(options: AgentOptions, store: Store | None = None) -> Built:
     is_declared = is_document(options.agent or "")
     if options.config and not is_declared:
         raise ConfigurationError("--config needs --agent FILE, a definition in JSON or YAML")
-    if options.agent is None and options.model is None:
-        options = replace(options, model=_default_model())
     own = own_store(options.agent) if options.agent is not None and options.store is None else None
     chosen = store or (options.store if options.store is not None else own or default_store())
+    if earlier and options.model is None and not is_declared:
+        name = _NAME if options.agent is None else load_agent(options.agent).name
+        options = replace(options, model=earlier.model(options.agent, name, chosen))
+    if options.agent is None and options.model is None:
+        options = replace(options, model=_default_model())
     declared = _declared(options, tools, chosen) if is_declared else None
     agent = _limited(declared.agent, options) if declared else _agent(options, tools, chosen)
     deps = None if options.deps is None else load(options.deps)
@@ -128,7 +135,11 @@ def _agent(
         store=store,
         instructions=options.instructions,
     )
-    base = Agent(settings.pop("model")) if options.agent is None else load_agent(options.agent)
+    base = (
+        Agent(settings.pop("model"), name=_NAME)
+        if options.agent is None
+        else load_agent(options.agent)
+    )
     tools = [*base.tools, *tools]
     wants_calculator = options.agent is None if options.calculator is None else options.calculator
     if not wants_calculator and options.calculator is not None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -53,6 +54,8 @@ class Setup(BaseModel):
     database: Path | None
     """The store, if it is a file."""
     store_is_agents: bool
+    address: str = ""
+    """Where the model was served, which the environment decides."""
 
     def is_of(self, record: RunRecord) -> bool:
         return (self.key, self.created) == (record.key, record.created)
@@ -75,17 +78,21 @@ def forget(runs: Iterable[Setup | RunRecord]) -> None:
         )
 
 
-def setups(run_id: str) -> list[Setup]:
-    return _select("run_id = ?", run_id)
+def setup_of(record: RunRecord) -> Setup | None:
+    return next((s for s in _select("run_id = ?", record.key.run_id) if s.is_of(record)), None)
+
+
+def setups_beginning(text: str) -> list[Setup]:
+    return _select("run_id >= ? AND run_id < ?", text, text + chr(sys.maxunicode))
 
 
 def setups_before(created: float) -> list[Setup]:
     return _select("created < ?", created)
 
 
-def _select(where: str, value: object) -> list[Setup]:
+def _select(where: str, *values: object) -> list[Setup]:
     with _setups() as database:
-        rows = database.execute(f"SELECT body FROM setups WHERE {where}", [value])
+        rows = database.execute(f"SELECT body FROM setups WHERE {where}", values)
         return [Setup.model_validate_json(body) for (body,) in rows]
 
 

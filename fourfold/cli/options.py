@@ -15,7 +15,7 @@ def _text(metavar: str, help: str, *flags: str) -> Any:
     return Option(*flags, metavar=metavar, help=help)
 
 
-Run = Annotated[str, Argument(metavar="RUN", help="The run's id.")]
+Run = Annotated[str, Argument(metavar="RUN", help="The run's id, or its beginning.")]
 StoreUrl = Annotated[
     str | None,
     _text(

@@ -24,7 +24,7 @@ from fourfold.stores.base import UNFINISHED
 
 def resume(run_id: Run, scope: Scope, options: AgentOptions, output: OutputOptions) -> None:
     """Go on with a run, with the options and in the folder that it began with."""
-    with reporting(output) as terminal:
+    with reporting(output, answers=True) as terminal:
         _go_on(_locate(run_id, scope, options), options, terminal)
 
 
@@ -47,7 +47,7 @@ def approve(
     ] = True,
 ) -> None:
     """Answer a call that waits for a person, and go on with the run."""
-    with reporting(output) as terminal:
+    with reporting(output, answers=True) as terminal:
         run = _locate(run_id, scope, options)
         approval = _approval(run, approval_id)
         decision = _decision(approval, deny, reason, happened)
@@ -68,6 +68,7 @@ def cancel(run_id: Run, scope: Scope, options: AgentOptions, output: OutputOptio
     """End a running, waiting or interrupted run, so that its conversation can go on."""
     with reporting(output) as terminal:
         run = _locate(run_id, scope, options)
+        run_id = run.record.key.run_id
         if state_of(run.record) == "running":
             run = asyncio.run(_stop_holder(run))
         if run.record.state in (*UNFINISHED, "error"):
@@ -166,7 +167,9 @@ def _locate(run_id: str, scope: Scope, options: AgentOptions) -> StoredRun:
         return asyncio.run(find(run_id, scope, named))
     except UnknownRunError:
         # Where an agent's own store is not a file, only its code knows the way there.
-        setups = [s for s in home.setups(run_id) if s.store_is_agents and s.database is None]
+        setups = [
+            s for s in home.setups_beginning(run_id) if s.store_is_agents and s.database is None
+        ]
         ways = {(setup.folder, setup.options.agent) for setup in setups}
         if named is not None or len(ways) != 1:
             raise

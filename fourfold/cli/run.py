@@ -40,12 +40,13 @@ def run(
 ) -> None:
     """Give an agent a task, and show the run as it happens."""
     from fourfold.cli.build import build
+    from fourfold.cli.earlier import Earlier
     from fourfold.cli.watch import Watch
 
-    with reporting(output) as terminal:
+    with reporting(output, answers=True) as terminal:
         text = _read_text(sys.stdin.buffer, "stdin") if task == "-" else task
         parts = [text, *map(_attachment, attach or ())]
-        built = build(options)
+        built = build(options, earlier=Earlier(owner or "", conversation, run_id))
         parameters = _parameters(param or [])
         if built.declared:
             if "question" in parameters:

@@ -101,7 +101,9 @@ def _table(records: list[RunRecord]) -> str:
 def delete(
     scope: Scope,
     output: OutputOptions,
-    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="The run's id.")] = None,
+    run_id: Annotated[
+        str | None, Argument(metavar="[RUN]", help="The run's id, or its beginning.")
+    ] = None,
     conversation: Annotated[
         str | None, Option(metavar="ID", help="Delete all of this conversation's runs.")
     ] = None,

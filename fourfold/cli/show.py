@@ -26,7 +26,7 @@ def show(
 ) -> None:
     """Show a stored run, and what it waits for. None of its code is needed."""
     with reporting(output) as terminal:
-        run = asyncio.run(find(run_id, scope, store))
+        run = asyncio.run(find(run_id, scope, store, only_reads=True))
         if html:
             write_private(html, html_report(run.events))
             notice(f"Wrote {html}")
@@ -41,15 +41,16 @@ def print_run(run: StoredRun, terminal: Terminal, *, name_store: bool) -> None:
         whole = summary(run.record) | run.to_dict() | {"next": commands, "events": events}
         terminal.print_json(whole)
         return
-    _print_tree(run, terminal.stdout)
+    _print_tree(run, terminal.screen)
     if run.record.state in ("running", "error"):
         detail = getattr(run.events[-1], "detail", "") if run.record.state == "error" else ""
         status = ": ".join(filter(None, (state_of(run.record), " ".join(detail.split()))))
-        print(plain(f"\nState: {status}"), file=terminal.stdout)
+        print(plain(f"\nState: {status}"), file=terminal.screen)
     for approval in run.undecided:
         asks = "needs approval" if approval.kind == "approval" else "may have been applied"
-        print(f"\n{approval.id!r} {asks}:\n{describe(approval)}", file=terminal.stdout)
-    suggest(commands, terminal.stdout)
+        print(f"\n{approval.id!r} {asks}:\n{describe(approval)}", file=terminal.screen)
+    suggest(commands, terminal.screen)
+    terminal.pipe_answer(run.events)
 
 
 def _print_tree(run: StoredRun, file: TextIO) -> None:

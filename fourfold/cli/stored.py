@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from fourfold import ConfigurationError, ConflictError, Result, UnknownRunError
@@ -18,6 +19,7 @@ from fourfold.stores.lease import is_held
 from fourfold.support.values import Json
 
 _FINISHED = ("completed", "stopped", "failed")
+_RANDOM_ID = re.compile(r"[0-9a-f-]{24,}")
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class StoredRun:
 
     @property
     def setup(self) -> home.Setup | None:
-        return next((s for s in home.setups(self.record.key.run_id) if s.is_of(self.record)), None)
+        return home.setup_of(self.record)
 
     def to_dict(self) -> Json:
         """As a result's, for a run that has not ended too."""
@@ -76,19 +78,41 @@ def existing(store: Store | str | None) -> Store:
     raise ConfigurationError(f"there is no database at {found.path}")
 
 
-async def find(run_id: str, scope: Scope, named: Store | str | None) -> StoredRun:
+async def find(
+    run_id: str, scope: Scope, named: Store | str | None, *, only_reads: bool = False
+) -> StoredRun:
     """Look in the store named, or else in the default and wherever this user began such a run."""
     checked_id("RUN", run_id)
     stores = [existing(named)]
     if named is None:
-        files = {setup.database for setup in home.setups(run_id)} - {home.database_of(stores[0])}
+        files = {setup.database for setup in home.setups_beginning(run_id)}
+        files -= {home.database_of(stores[0])}
         stores += [SQLiteStore(file) for file in files if file and os.path.exists(file)]  # noqa: ASYNC240
+    whose: Json = {"agent": scope.name, "owner": scope.owner, "limit": 6}
+    found = await _in_each(stores, lambda store: store.runs(run_id=run_id, **whose))
+    if not found:
+        found = await _in_each(stores, lambda store: store.runs_beginning(run_id, **whose))
+        _check_beginning(run_id, sorted({record.key.run_id for _, record in found}), only_reads)
+    return await StoredRun.read(*only(found, f"run {run_id!r}"))
+
+
+async def _in_each(
+    stores: list[Store], select: Callable[[Store], Awaitable[list[RunRecord]]]
+) -> list[tuple[Store, RunRecord]]:
     found: list[tuple[Store, RunRecord]] = []
     for store in stores:
         async with store:
-            records = await store.runs(run_id=run_id, agent=scope.name, owner=scope.owner, limit=6)
-        found += [(store, record) for record in records]
-    return await StoredRun.read(*only(found, f"run {run_id!r}"))
+            found += [(store, record) for record in await select(store)]
+    return found
+
+
+def _check_beginning(text: str, ids: list[str], only_reads: bool) -> None:
+    listed = ", ".join(map(repr, ids[:5])) + ", and more" * (len(ids) > 5)
+    if len(ids) > 1:
+        raise ConflictError(f"run {text!r} is ambiguous. It begins {listed}.")
+    # Once "job-1" is deleted, the same command must not go on to "job-10".
+    if ids and not (only_reads or (len(text) >= 4 and _RANDOM_ID.fullmatch(ids[0]))):
+        raise UnknownRunError(f"there is no run {text!r}. If you mean {listed}, give the whole id.")
 
 
 def only(found: list[tuple[Store, RunRecord]], what: str) -> tuple[Store, RunRecord]:

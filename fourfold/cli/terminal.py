@@ -6,12 +6,13 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
 from fourfold import FourfoldError, Result, Usage
 from fourfold.cli.options import OutputOptions
+from fourfold.messages import Event, RunEnded
 from fourfold.support.values import Json, plain
 
 EXIT_CODES = {"completed": 0, "stopped": 1, "failed": 1, "waiting": 3, "cancelled": 130}
@@ -28,20 +29,30 @@ def suggest(commands: list[str], file: TextIO) -> None:
 
 
 class Terminal:
-    def __init__(self, options: OutputOptions) -> None:
+    def __init__(self, options: OutputOptions, *, answers: bool) -> None:
         self.as_json = options.as_json
         self.can_ask = not options.as_json and os.isatty(0) and os.isatty(2)
-        self.stdout = _reserve_stdout() if options.as_json else sys.stdout
+        self._is_piped = answers and not options.as_json and not os.isatty(1)
+        self.stdout = _reserve_stdout() if options.as_json or self._is_piped else sys.stdout
+        self.screen = sys.stderr if self._is_piped else self.stdout
+        """For what a person reads, as opposed to the answer that a program reads."""
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
 
     def print_json(self, value: Json) -> None:
         print(json.dumps(value), file=self.stdout, flush=True)
 
+    def pipe_answer(self, events: Sequence[Event]) -> None:
+        """Exactly as the model gave it. The report of a run that did not complete is no answer."""
+        match events[-1:]:
+            case [RunEnded(status="completed", output=answer)] if self._is_piped:
+                print(answer.removesuffix("\n"), file=self.stdout, flush=True)
+
 
 @contextmanager
-def reporting(options: OutputOptions) -> Iterator[Terminal]:
-    """The frame of a command: whatever goes wrong becomes one line, and one object with --json."""
-    terminal = Terminal(options)
+def reporting(options: OutputOptions, *, answers: bool = False) -> Iterator[Terminal]:
+    """The frame of a command: whatever goes wrong becomes one line, and one object with --json.
+    A command that `answers` a task keeps a piped stdout for the answer."""
+    terminal = Terminal(options, answers=answers)
     if options.verbose:
         _log_to_stderr()
     try:

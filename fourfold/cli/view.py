@@ -107,7 +107,7 @@ class View:
         if not self._said.rstrip().endswith(text.strip()):
             self._line("model", text, event, "bold")
             self._said = text
-        self._end_line()
+        self.end_line()
 
     def _observation(self, seen: m.Observation) -> None:
         self._said = ""
@@ -126,7 +126,7 @@ class View:
             self._line("guard" if seen.guard else "note", note, seen)
 
     def _ended(self, end: m.RunEnded) -> None:
-        self._end_line()
+        self.end_line()
         if end.reason == "error" and not end.usage.requests:
             return  # The error's own line says it all.
         self._say(end.output, end)
@@ -142,10 +142,10 @@ class View:
         self._console.out()
 
     def _label(self, label: str, style: str) -> None:
-        self._end_line()
+        self.end_line()
         self._console.out(f"{label:>8} ", style=style, end="")
 
-    def _end_line(self) -> None:
+    def end_line(self) -> None:
         if self._streaming:
             self._console.out()
             self._streaming = None

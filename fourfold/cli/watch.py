@@ -13,8 +13,10 @@ from typing import Any, NoReturn
 from fourfold import Agent, ConfigurationError, ConflictError, Result, Stream
 from fourfold.cli import decisions
 from fourfold.cli.build import Built
+from fourfold.cli.earlier import address_of
 from fourfold.cli.fit import check_fit
 from fourfold.cli.home import Setup, database_of, forget, remember
+from fourfold.cli.retries import announcing_retries
 from fourfold.cli.stored import StoredRun
 from fourfold.cli.terminal import EXIT_CODES, Terminal, notice, suggest
 from fourfold.cli.tracing import exporting_spans
@@ -36,7 +38,7 @@ class Watch:
 
     def __post_init__(self) -> None:
         self._agent = self.built.agent
-        self._view = None if self.terminal.as_json else View(self.terminal.stdout)
+        self._view = None if self.terminal.as_json else View(self.terminal.screen)
         self._is_kept = not isinstance(self._agent.store, MemoryStore)
         self._has_begun = False
         self._setup: Setup | None = None
@@ -48,13 +50,14 @@ class Watch:
     ) -> NoReturn:
         """Show the `first` stream, or else a resumption, and exit with the run's status. `before`
         is awaited once the agent is known to fit the run."""
-        with exporting_spans():
+        with exporting_spans(), announcing_retries(self._view):
             try:
                 result, commands = asyncio.run(self._attend(first, before))
             except asyncio.CancelledError:
                 raise KeyboardInterrupt from None
         if self.terminal.as_json:
             self.terminal.print_json(result.to_dict() | {"next": commands})
+        self.terminal.pipe_answer(result.events)
         if result.status == "waiting" and not self._is_kept:
             notice("The run cannot go on, because it was kept only in memory.")
         suggest(commands, sys.stderr)
@@ -124,6 +127,7 @@ class Watch:
                 options=replace(self.built.options, store=None),
                 database=database_of(self._agent.store),
                 store_is_agents=self.built.store_is_agents,
+                address=address_of(self._agent.model),
             )
             remember(self._setup)
         except (OSError, ValueError, ConfigurationError) as error:

@@ -61,7 +61,7 @@ class RemoteModel(Model):
             raise ConfigurationError(f"extra= may not set {', '.join(sorted(clash))}")
         endpoint = address.endpoint(path, headers)
         self.name, self.provider = name, address.provider.label
-        self.retries = retries
+        self.host, self.retries = endpoint.host, retries
         self._sender = Sender(name, endpoint, retries, patience, client)
         self._endpoint = endpoint
         self._client = client

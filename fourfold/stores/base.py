@@ -134,6 +134,13 @@ class Store(Resource, ABC):
         """The runs that match every filter given, newest first by default. Those whose id begins
         with `except_prefix` are left out."""
 
+    async def runs_beginning(
+        self, text: str, *, agent: str | None = None, owner: str | None = None, limit: int = 100
+    ) -> list[RunRecord]:
+        """The runs whose id begins with `text`, newest first."""
+        records = await self.runs(agent=agent, owner=owner, limit=None)
+        return [record for record in records if record.key.run_id.startswith(text)][:limit]
+
     @abstractmethod
     async def conversations(
         self,

@@ -222,6 +222,13 @@ class SqlStore(Store):
         order = "ASC" if oldest_first else "DESC"
         return await self._list(index, where, equal, limit, offset, states, except_prefix, order)
 
+    async def runs_beginning(
+        self, text: str, *, agent: str | None = None, owner: str | None = None, limit: int = 100
+    ) -> list[RunRecord]:
+        # Not a range of ids, which would depend on the database's collation.
+        equal = {"agent": agent, "owner": owner, f"substr(run_id, 1, {len(text)})": text}
+        return await self._list(None, "TRUE", equal, limit, 0)
+
     async def conversations(
         self,
         *,

@@ -27,4 +27,5 @@ def log(level: int, event: str, **fields: object) -> None:
         method = logging.getLevelName(level).lower()
         getattr(structlog.get_logger("fourfold"), method)(event, **fields)
     else:
-        _standard.log(level, "%s %s", event, " ".join(f"{k}={v}" for k, v in fields.items()))
+        text = " ".join(f"{k}={v}" for k, v in fields.items())
+        _standard.log(level, "%s %s", event, text, extra={"fourfold": {"event": event, **fields}})

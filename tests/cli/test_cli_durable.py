@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import stat
 from contextlib import closing
+from functools import partial
 
 import pytest
 from databases import database_url
@@ -78,7 +79,7 @@ async def test_the_printed_command_goes_on_from_any_folder(cli):
         assert (waiting.code, ledger(cli)) == (3, []) and yes in waiting.err
         # There is an Anthropic key now, and the run keeps its model.
         done = await cli(*shlex.split(yes)[1:], server=server, cwd=cli.folder / "elsewhere")
-    assert done.code == 0 and "Refunded." in done.out and "needs a decision" not in done.out
+    assert (done.code, done.out) == (0, "Refunded.\n") and "needs a decision" not in done.err
     assert server.requests[0]["model"] == server.requests[1]["model"]
     again, opposite = await asyncio.gather(cli(*shlex.split(yes)[1:]), cli(*shlex.split(no)[1:]))
     assert again.code == 0 and "the other way" in refusal(opposite)
@@ -138,11 +139,11 @@ async def test_ctrl_c_then_resume_goes_on_with_the_same_strategy_and_store(cli):
     async with ScriptedServer(*turns, lambda request: '{"passed": true}') as server:
         flags = "--strategy", "reflexion", "--store", "sqlite:///mine.db", "--run-id", "r"
         process = await cli.start("run", "Go.", *TOOLS, *flags, server=server)
-        await process.stdout.readuntil(b"two")
+        await process.stderr.readuntil(b"two")
         process.send_signal(signal.SIGINT)
         assert (await cli.finish(process)).code == 130
         done = await cli("resume", "r", server=server)
-    assert done.code == 0 and "model 42." in done.out and "calculator" not in done.out
+    assert done.code == 0 and "model 42." in done.err and "calculator" not in done.err
 
 
 async def test_a_repeated_approval_does_not_revive_a_cancelled_run(cli):
@@ -217,7 +218,7 @@ async def test_a_librarys_run_is_shown_and_only_a_fitting_agent_goes_on_with_it(
 async def test_a_sub_agents_call_holds_up_its_conversation_until_it_is_approved(cli):
     args = "run", "Go.", "--agent", "desk:boss", "--conversation", "c"
     assert (await cli(*args, "--run-id", "r")).code == 3
-    assert "waits for a person" in refusal(await cli(*args))
+    assert "waits for a person" in refusal(await cli(*args, "--json"))
     assert setups(cli) == 1
     assert "tool 'refund'" in refusal(await cli("approve", "r", "--agent", "desk:poor_boss"))
     assert ((await cli("approve", "r")).code, ledger(cli)) == (0, ["refund A1"])
@@ -233,6 +234,58 @@ async def test_a_conversation_carries_on_and_goes_with_its_setups(cli):
     assert (await cli("delete", latest["run_id"])).out == "Deleted 1 run.\n"
     assert (await cli("prune", "--older-than", "0s", "--json")).json == {"deleted": 1}
     assert setups(cli) == 0
+
+
+async def test_a_follow_up_stays_with_its_model_and_its_server(cli):
+    turn = "run", "Go.", "--conversation", "c"
+    async with ScriptedServer(lambda request: "Noted.") as server:
+        await cli(*turn, "--model", "openai:private", server=server)
+        stayed = await cli(*turn, server=server)  # There is an Anthropic key too.
+        async with ScriptedServer() as other:
+            assert "give --model to move there" in refusal(await cli(*turn, server=other))
+        await cli(*turn, "--model", "openai:named", server=server)
+        await cli(*turn, server=server)
+    assert [request["model"] for request in server.requests] == ["private"] * 2 + ["named"] * 2
+    assert "Using openai:private" in stayed.err and not other.requests
+
+
+async def test_a_repeated_run_id_stays_with_its_model(cli):
+    async with ScriptedServer(Raw(400, "No."), "Done.") as server:
+        await cli("run", "Go.", "--run-id", "r", "--model", "openai:private", server=server)
+        await cli("run", "Go.", "--run-id", "r", server=server)
+    assert [request["model"] for request in server.requests] == ["private"] * 2
+
+
+async def test_a_conversation_that_began_in_code_needs_its_model_named(cli):
+    url = f"sqlite:///{cli.folder}/theirs.db"
+    await Agent(ScriptedModel("Noted."), store=url).run("A secret.", conversation="c")
+    assert "give --model" in refusal(await cli("run", "Go.", "--conversation", "c", "--store", url))
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+async def test_a_run_is_found_by_the_beginning_of_its_id(cli, kind):
+    first, second = "5d41402abc4b2a76b9719d91", "5d41ffffa0760186574b0282"
+    with database_url(kind, cli.folder) as url:
+        agent = Agent(ScriptedModel(lambda request: "Done."), store=url)
+        for run_id in (first, second, "job-1", "job-10"):
+            await agent.run("Go.", run_id=run_id)
+        command = partial(cli, FOURFOLD_STORE=url)
+        ambiguous, wild, whole = await asyncio.gather(
+            command("delete", "5d41"), command("show", "5%"), command("delete", "job-1")
+        )
+        assert first in refusal(ambiguous) and second in ambiguous.err
+        assert "there is no run" in refusal(wild) and whole.code == 0
+        again, shown, _ = await asyncio.gather(
+            command("delete", "job-1"), command("show", "job", "--json"), command("delete", "5d414")
+        )
+        assert "give the whole id" in refusal(again) and shown.json["run_id"] == "job-10"
+        assert [record.key.run_id for record in await agent.store.runs()] == ["job-10", second]
+
+
+async def test_a_beginning_reaches_a_run_in_an_agents_own_database(cli):
+    run_id = (await cli("run", "Go.", "--agent", "desk:own", "--json")).json["run_id"]
+    done = await cli("approve", run_id[:6], cwd=cli.folder / "elsewhere")
+    assert (done.out, ledger(cli)) == ("All done.\n", ["refund A1"])
 
 
 async def test_listing_and_deleting_across_names_and_owners(cli):

@@ -1,5 +1,6 @@
 import signal
 import socket
+from importlib.metadata import version
 
 import pytest
 from aiohttp import test_utils, web
@@ -73,8 +74,9 @@ async def test_an_anthropic_key_comes_first_and_the_run_is_shown(cli):
     turns = ["I will multiply.", call("calculator", expression="6 * 7")], "It is 42."
     async with ScriptedServer(*turns, thinking=True) as server:
         done = await cli("run", "What is 6 * 7?", server=server)
-    assert done.code == 0 and "anthropic:claude" in done.err
-    assert [line.split(None, 1) for line in done.out.splitlines()[:-1]] == [
+    choice, *view, usage = done.err.splitlines()
+    assert (done.code, done.out) == (0, "It is 42.\n") and "anthropic:claude" in choice
+    assert [line.split(None, 1) for line in view] == [
         ["task", "What is 6 * 7?"],
         ["thought", "Let me think."],
         ["model", "I will multiply."],
@@ -84,7 +86,27 @@ async def test_an_anthropic_key_comes_first_and_the_run_is_shown(cli):
         ["model", "It is 42."],
         ["status", "completed"],
     ]
-    assert "2 requests" in done.out and "$0." in done.out
+    assert "2 requests" in usage and "$0." in usage
+
+
+async def test_a_pipe_gets_the_answer_as_it_is_and_nothing_else(cli):
+    answer = "def f():\n\treturn '\x1b[1m 환불'\r\n"
+    async with ScriptedServer(["Wait.", call("noisy")], answer) as server:
+        args = "run", "Go.", *CHAT, *TOOLS, "--run-id", "r"
+        done = await cli(*args, server=server, PYTHONIOENCODING="ascii")
+    assert done.out == (await cli("resume", "r")).out == answer
+    assert "from a child" in done.err and "\x1b" not in done.err
+
+
+async def test_the_version(cli):
+    assert (await cli("--version")).out == f"fourfold {version('fourfold')}\n"
+
+
+async def test_a_wait_for_the_provider_is_announced(cli):
+    async with ScriptedServer(Raw(503, "Down."), "Done.") as server:
+        done = await cli("run", "Go.", *CHAT, "--json", server=server)
+    assert done.json["output"] == "Done."
+    assert done.err == "The model's provider answered HTTP 503. Trying again in 1 s.\n"
 
 
 async def test_a_provider_by_name_gets_its_own_key(cli):
@@ -134,8 +156,8 @@ async def test_a_limit_and_a_wait_have_their_exit_codes(cli):
     async with ScriptedServer(call("noisy"), "Partly.", call("refund")) as server:
         limited = await cli("run", "Go.", *CHAT, *TOOLS, "--max-steps", "1", server=server)
         waiting = await cli("run", "Go.", *CHAT, *TOOLS, "--no-calculator", server=server)
-    assert limited.code == 1 and "stopped (step_limit)" in limited.out
-    assert waiting.code == 3 and "refund() needs a decision" in waiting.out
+    assert (limited.code, limited.out) == (1, "") and "stopped (step_limit)" in limited.err
+    assert (waiting.code, waiting.out) == (3, "") and "refund() needs a decision" in waiting.err
     assert "calculator" not in tool_names(server.requests[-1])
 
 
@@ -166,8 +188,8 @@ async def test_a_bad_set_up_is_one_line_and_one_object(cli, args, cause):
 
 async def test_an_unreachable_server_is_one_line(cli, closed_port):
     done = await cli("run", "Go.", *CHAT, OPENAI_BASE_URL=closed_port)
-    [line] = done.err.splitlines()
-    assert done.code == 1 and "connection failed" in line
+    [line] = [line for line in done.err.splitlines() if line.startswith("error:")]
+    assert done.code == 1 and "connection failed" in line and done.err.endswith(f"{line}\n")
 
 
 async def test_json_keeps_the_steps_before_an_error(cli):
@@ -180,12 +202,13 @@ async def test_json_keeps_the_steps_before_an_error(cli):
 async def test_a_signal_cancels_the_run_and_hangs_up(cli, number):
     async with ScriptedServer(Streamed("one two three", fault="stall")) as server:
         process = await cli.start("run", "Go.", *CHAT, server=server)
-        await process.stdout.readuntil(b"two")
+        await process.stderr.readuntil(b"two")
         process.send_signal(number)
         done = await cli.finish(process)
         await server.hung_up.wait()
-    assert done.code == 130 and "status cancelled" in done.out
-    assert done.err == f"To go on:\n  fourfold resume {done.out.split()[-1]}\n"
+    assert done.code == 130 and "status cancelled" in done.err
+    run_id = done.err.split()[-1]
+    assert done.err.endswith(f"run {run_id}\nTo go on:\n  fourfold resume {run_id}\n")
 
 
 async def test_ctrl_c_leaves_a_stuck_thread_behind_and_reports_it(cli):
@@ -200,7 +223,7 @@ async def test_ctrl_c_leaves_a_stuck_thread_behind_and_reports_it(cli):
 
 async def test_a_second_ctrl_c_ends_a_blocked_loop(cli):
     async with ScriptedServer(call("blocking")) as server:
-        process = await cli.start("run", "Go.", *CHAT, *TOOLS, server=server)
+        process = await cli.start("run", "Go.", *CHAT, *TOOLS, "--json", server=server)
         while await process.stderr.readline() and process.returncode is None:
             process.send_signal(signal.SIGINT)
         done = await cli.finish(process)
@@ -221,7 +244,7 @@ async def test_spans_reach_the_collector_without_content(cli):
     (cli.folder / "patient.py").write_text(patient)
     async with test_utils.TestServer(app) as collector, ScriptedServer(*turns) as server:
         variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": str(collector.make_url(""))}
-        args = "run", "A private task.", *CHAT, "--tools", "patient:none"
+        args = "run", "A private task.", *CHAT, "--tools", "patient:none", "--json"
         done = await cli(*args, server=server, **variables)
     sent = ExportTraceServiceRequest.FromString(b"".join(bodies))
     assert (done.code, done.err) == (0, "")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 from opentelemetry import context
 
 from fourfold.errors import ModelError
@@ -16,6 +18,7 @@ from fourfold.messages import (
 from fourfold.models.base import Listener
 from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.bus.routing import Bus
+from fourfold.telemetry.logs import log
 from fourfold.telemetry.metrics import Metrics
 from fourfold.telemetry.spans import note_retry, note_wait
 
@@ -45,6 +48,7 @@ class Silence(Listener):
 
     def retry(self, error: ModelError, delay: float) -> None:
         note_retry(error.status, delay)
+        log(logging.WARNING, "model.retry", status=error.status, delay=round(float(delay), 3))
 
     def waited(self, model: str, seconds: float) -> None:
         note_wait(model, seconds)
