@@ -89,6 +89,8 @@ def _declared(options: AgentOptions, tools: list[Tool | Toolset], store: Store |
 def _built_in_tools(options: AgentOptions) -> Iterator[Tool | Toolset]:
     if options.write and not options.files:
         raise ConfigurationError("--write needs --files FOLDER")
+    if options.allow_secret and not options.files:
+        raise ConfigurationError("--allow-secret needs --files FOLDER")
     if options.embedder and not options.index:
         raise ConfigurationError("--embedder needs --index FILE")
     if any("@" in (url or "") for url in (options.opensearch, options.searxng)):
@@ -115,7 +117,9 @@ def _built_in_tools(options: AgentOptions) -> Iterator[Tool | Toolset]:
     if options.python:
         yield built_in.python_tool()
     if options.files:
-        yield from built_in.file_tools(options.files, write=bool(options.write))
+        yield from built_in.file_tools(
+            options.files, write=bool(options.write), allow_secrets=options.allow_secret or ()
+        )
 
 
 def own_store(spec: str) -> Store | None:

@@ -79,6 +79,9 @@ class AgentOptions:
     python: Annotated[bool | None, Option("--python", help="Offer the Python sandbox.")] = None
     files: Annotated[str | None, _text("FOLDER", "Offer reading the files under it.")] = None
     write: Annotated[bool | None, Option("--write", help="With --files, also writing.")] = None
+    allow_secret: Annotated[
+        list[str] | None, _text("GLOB", "With --files, a secret to open too. May be repeated.")
+    ] = None
     deps: Annotated[str | None, _text("MODULE:NAME", "What tools receive as ctx.deps.")] = None
     instructions: Annotated[str | None, _text("TEXT", "The agent's instructions.")] = None
     max_steps: Annotated[int | None, _text("N", "Limit on model requests. Default: 50.")] = None

@@ -84,6 +84,7 @@ class ClusterEntry(Section):
 class FilesEntry(Section):
     root: Text
     write: bool = False
+    allow_secrets: list[Text] = Field(default_factory=list)
 
 
 class ToolsEntry(Section):

@@ -1,4 +1,4 @@
-"""Tools that read, list, search and write the text files under one folder."""
+"""Tools that read, list, search, write and edit the text files under one folder."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Annotated
@@ -32,13 +32,22 @@ Position = Annotated[int, Field(ge=1)]
 Pattern = Annotated[str, Field(min_length=1, max_length=500)]
 
 
-def file_tools(root: str | os.PathLike[str], *, write: bool = False) -> list[Tool]:
-    """`read_file`, `list_files` and `search_files` under `root`, and `write_file` if asked for."""
-    files = _Files(Folder(root))
+def file_tools(
+    root: str | os.PathLike[str], *, write: bool = False, allow_secrets: Iterable[str] = ()
+) -> list[Tool]:
+    """`read_file`, `list_files` and `search_files` under `root`.
+
+    Args:
+        write: Also give `write_file` and `edit_file`.
+        allow_secrets: Paths or globs, relative to `root`, that the tools may use although they
+            look like secrets, such as ".env.test".
+    """
+    files = _Files(Folder(root, allow_secrets))
     reads = (files.read_file, files.list_files, files.search_files)
     tools = [tool(read, effect="read") for read in reads]
     if write:
         tools.append(tool(files.write_file, effect="idempotent", verify=files.holds))
+        tools.append(tool(files.edit_file, effect="write", verify=files.is_edited))
     return tools
 
 
@@ -163,7 +172,7 @@ class _Files:
             path: Relative to the root folder.
             content: The whole text. An existing file keeps its encoding and CRLF line endings.
         """
-        before = self.folder.write(path, content)
+        before = self.folder.write(path, lambda _: content, create=True)
         if "\r" in before.content and not before.crlf:
             return f"Wrote {path}. It had {before.form}, and now has the line endings you gave."
         return f"Wrote {path}, keeping {before.form}." if before.form else f"Wrote {path}."
@@ -171,6 +180,53 @@ class _Files:
     def holds(self, path: str, content: str) -> tuple[bool, str]:
         text = self.folder.read(path)
         return text.encode(text.content) == text.encode(content), f"read {path} back"
+
+    def edit_file(
+        self, path: str, old_text: Annotated[str, Field(min_length=1)], new_text: str
+    ) -> str:
+        """Replace one exact piece of a text file, and keep the rest as it is.
+
+        Args:
+            path: Relative to the root folder.
+            old_text: As read_file shows it, with enough around it to occur only once.
+            new_text: What takes its place. Empty text deletes it.
+        """
+
+        def edited(text: Text) -> str:
+            old, new = text.as_shown(old_text), text.as_shown(new_text)
+            if old == new:
+                raise ToolError("old_text and new_text are the same.")
+            at = _only_place(old, text, path)
+            return text.content[:at] + new + text.content[at + len(old) :]
+
+        before = self.folder.write(path, edited, create=False)
+        line = _line_at(before.content.index(before.as_shown(old_text)), before)
+        return f"Edited {path} at line {line}."
+
+    def is_edited(self, path: str, old_text: str, new_text: str) -> tuple[bool, str]:
+        text = self.folder.read(path)
+        old, new = text.as_shown(old_text), text.as_shown(new_text)
+        # The old text was there once, so it is left only where the new text repeats it.
+        is_gone = old not in (text.content.replace(new, "\0", 1) if old in new else text.content)
+        return new in text.content and is_gone, f"read {path} back"
+
+
+def _only_place(old: str, text: Text, path: str) -> int:
+    if (first := text.content.find(old)) < 0:
+        hint = "Read the file, and copy the text exactly."
+        if old.strip() and "".join(old.split()) in "".join(text.content.split()):
+            hint = "It is there with other spaces, tabs or line endings. Copy those exactly."
+        raise ToolError(f"old_text is not in {path}. {hint}")
+    if (second := text.content.find(old, first + 1)) >= 0:
+        raise ToolError(
+            f"old_text is in {path} more than once, first at lines {_line_at(first, text)} and "
+            f"{_line_at(second, text)}. Add the text around the one that you mean."
+        )
+    return first
+
+
+def _line_at(offset: int, text: Text) -> int:
+    return text.content.count("\n", 0, offset) + 1
 
 
 def _matcher(pattern: str) -> Callable[[str], bool]:

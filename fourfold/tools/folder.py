@@ -1,4 +1,4 @@
-"""Text files under one root, which neither a path nor a symlink can leave."""
+"""Text files under one root, which neither a path nor a symlink can leave, less its secrets."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import codecs
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fourfold.errors import ConfigurationError
+from fourfold.tools.secret_files import SecretFiles
 from fourfold.tools.tool import ToolError
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_PATH_CHARS = 1024
+_WRITING = threading.Lock()  # Or an edit could undo one that another run made meanwhile.
 _MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -50,10 +53,14 @@ class Text:
         crlf = 0 < content.count("\r\n") == content.count("\n") and "\r\r\n" not in content
         return cls(content.replace("\r\n", "\n") if crlf else content, mark, crlf)
 
+    def as_shown(self, text: str) -> str:
+        """Other text with the line endings that `content` has."""
+        return text.replace("\r\n", "\n") if self.crlf else text
+
     def encode(self, content: str) -> bytes:
         """Other content in this file's form."""
         if self.crlf:
-            content = content.replace("\r\n", "\n").replace("\n", "\r\n")
+            content = self.as_shown(content).replace("\n", "\r\n")
         if self.mark:
             content = content.removeprefix("\ufeff")
         return self.mark + content.encode(_MARKS.get(self.mark, "utf-8"))
@@ -68,19 +75,30 @@ class Text:
 
 
 class Folder:
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(self, root: str | os.PathLike[str], allow_secrets: Iterable[str] = ()) -> None:
         self.root = Path(os.path.realpath(os.path.expanduser(root)))
         if not os.fspath(root) or not self.root.is_dir():
             raise ConfigurationError(f"the root {os.fspath(root)!r} is not a folder")
+        self.secrets = SecretFiles(self.root, allow_secrets)
 
     def locate(self, path: str) -> Path:
         """Where a path leads, relative to the root and free of symlinks."""
         if "\0" in path or len(path) > MAX_PATH_CHARS:
             raise ToolError(f"A path has at most {MAX_PATH_CHARS:,} characters, and no NUL.")
-        real = Path(os.path.realpath(self.root / os.path.expanduser(path)))
+        given = self.root / os.path.expanduser(path)
+        real = Path(os.path.realpath(given))
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path} is outside the root folder. Give a path relative to it.")
+        # A link that is named .env leads to a secret too, whatever its target is called.
+        for place in (real, Path(os.path.realpath(given.parent), given.name)):
+            is_inside = place.is_relative_to(self.root)
+            if is_inside and self.secrets.by_name(place.relative_to(self.root)):
+                raise ToolError(f"{path} may hold secrets, and the user has not allowed it.")
         return real.relative_to(self.root)
+
+    def _require_no_key(self, place: Path, path: str, content: str) -> None:
+        if self.secrets.by_content(place, content):
+            raise ToolError(f"{path}: the text has a private key, and the user has not allowed it.")
 
     @contextmanager
     def _opened(self, folder: Path, path: str, *, create: bool = False) -> Iterator[int]:
@@ -115,23 +133,29 @@ class Folder:
     def read(self, path: str) -> Text:
         place = self.locate(path)
         with self._opened(place.parent, path) as folder:
-            return _read(folder, place.name or ".", path)
+            text = _read(folder, place.name or ".", path)
+        self._require_no_key(place, path, text.content)
+        return text
 
-    def write(self, path: str, content: str) -> Text:
-        """Replace or create a file in one step. Returns what it held before."""
+    def write(self, path: str, change: Callable[[Text], str], *, create: bool) -> Text:
+        """Replace a file in one step with what `change` makes of it. Returns what it held."""
         place = self.locate(path)
         if path.endswith("/") or not place.name:
             raise ToolError(f"{path} names a folder, not a file.")
-        if "\0" in content:
-            raise ToolError("The content has a NUL character, and only text can be written.")
-        with self._opened(place.parent, path, create=True) as folder:
+        with _WRITING, self._opened(place.parent, path, create=create) as folder:
             try:
                 mode = stat.S_IMODE(os.lstat(place.name, dir_fd=folder).st_mode)
                 before = _read(folder, place.name, path)
             except FileNotFoundError:
+                if not create:
+                    raise
                 mode, before = None, Text()
+            self._require_no_key(place, path, before.content)
             if mode is not None and not mode & stat.S_IWUSR:
                 raise ToolError(f"{path} is read-only.")
+            if "\0" in (content := change(before)):
+                raise ToolError("The content has a NUL character, and only text can be written.")
+            self._require_no_key(place, path, content)
             if len(data := before.encode(content)) > MAX_FILE_BYTES:
                 raise ToolError(f"The content is over the limit of {MAX_FILE_BYTES:,} bytes.")
             _replace(folder, place.name, data, mode)

@@ -41,7 +41,17 @@ async def test_each_tool_has_a_flag(cli):
     assert "HI" in shouted and "42" in computed
     assert (cli.folder / "notes/a.txt").read_text() == "saved"
     assert done.json["writes"][-1]["verification"] == "verified"
-    assert len(offered(server) - {"shout", "python"}) == 4 + 2 + 3
+    assert len(offered(server) - {"shout", "python"}) == 5 + 2 + 3
+
+
+async def test_only_the_secrets_that_are_named_reach_the_provider(cli):
+    (cli.folder / ".env").write_text("made-up-closed")
+    (cli.folder / ".env.test").write_text("made-up-open")
+    calls = [call("read_file", path=path) for path in (".env", ".env.test")]
+    async with ScriptedServer(calls, "ok") as server:
+        await cli("run", "go", "--files", ".", "--allow-secret", ".env.test", server=server)
+    sent = json.dumps(server.requests)
+    assert "made-up-open" in sent and "made-up-closed" not in sent
 
 
 async def test_a_password_in_a_url_is_refused_rather_than_saved(cli):

@@ -1,5 +1,6 @@
 import codecs
 import os
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -55,6 +56,7 @@ def test_nothing_leaves_the_root(root, files):
             files.list_files,
             lambda path: files.search_files(".", path),
             lambda path: files.write_file(path, "changed"),
+            lambda path: files.edit_file(path, "private", "changed"),
         ):
             with pytest.raises(ToolError):
                 use(path)
@@ -110,6 +112,10 @@ def test_a_file_keeps_its_form(root, files, mark, encoding, newline):
     (root / "a").write_bytes(mark + f"é{newline}한{newline}".encode(encoding))
     assert files.read_file("a").startswith("é\n한\n")
     assert files.search_files("^한$") == "a:2: 한"
+    for old, new in [("é\n한", "1\n2"), (f"1{newline}2", f"3{newline}4")]:
+        files.edit_file("a", old, new)
+        assert files.edit_file.verify("a", old, new)[0]
+    assert (root / "a").read_bytes() == mark + f"3{newline}4{newline}".encode(encoding)
     files.write_file("a", "中\n")
     assert (root / "a").read_bytes() == mark + f"中{newline}".encode(encoding)
     assert files.write_file.verify("a", "中\n")[0]
@@ -124,9 +130,9 @@ def test_mixed_line_endings_are_shown_as_they_are(root, files):
 @pytest.mark.parametrize("encoding", ["cp949", "gbk", "utf-16-le"])
 def test_other_encodings_are_refused(root, files, encoding):
     (root / "a").write_bytes(data := "a 中文".encode(encoding))
-    for use in (files.read_file, lambda path: files.write_file(path, "x")):
+    for use, *more in [(files.read_file,), (files.write_file, "x"), (files.edit_file, "a", "b")]:
         with pytest.raises(ToolError, match="binary"):
-            use("a")
+            use("a", *more)
     assert "1 not searched" in files.search_files("a") and (root / "a").read_bytes() == data
 
 
@@ -166,3 +172,53 @@ def test_a_tilde_is_the_home_folder_and_never_a_new_one(root, files, monkeypatch
     with pytest.raises(ToolError, match="outside the root"):
         files.write_file("~/notes.txt", "x")
     assert not list(root.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        ("a\nb = 1\nc", "b = 1", r"b = \1 $& 둘", "a\nb = \\1 $& 둘\nc"),
+        ("a\nb\nc", "b\n", "", "a\nc"),
+        ("a\nb\nc", "b\n", "b\nb2\n", "a\nb\nb2\nc"),
+        ("b\nb2\nc", "b2", "b", "b\nb\nc"),
+        ("a\r\nb\nc\r", "b", "x", "a\r\nx\nc\r"),
+    ],
+    ids=["text stays text", "deleted", "added to", "shortened", "mixed line endings"],
+)
+async def test_an_edit_changes_one_piece_and_its_check_tells_before_from_after(
+    root, files, before, old, new, after
+):
+    (root / "a").write_bytes(before.encode())
+    assert not files.edit_file.verify("a", old, new)[0]
+    model = ScriptedModel(call("edit_file", path="a", old_text=old, new_text=new), "done")
+    result = await Agent(model, tools=file_tools(root, write=True)).run("Go.")
+    assert (root / "a").read_bytes() == after.encode()
+    assert result.steps[0].observation.text == "Edited a at line 2."
+    assert result.writes[0].verification == "verified"
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "problem"),
+    [
+        ("a", "z", "y", "not in a. Read the file"),
+        ("a", "if x:\n    go", "y", "other spaces, tabs or line endings"),
+        ("a", "x", "y", "more than once, first at lines 1 and 3"),
+        ("a", "aa", "y", "more than once"),
+        ("a", "go", "go", "the same"),
+        ("a", "go", "\0", "NUL"),
+        ("new/b", "go", "y", "No such file"),
+        ("b", "go", "y", "No such file"),
+    ],
+)
+def test_a_refused_edit_says_why_and_changes_nothing(root, files, path, old, new, problem):
+    (root / "a").write_text(text := "if x:\n\tgo\nx = aaa")
+    with pytest.raises(ToolError, match=problem):
+        files.edit_file(path, old, new)
+    assert [(p.name, p.read_text()) for p in root.iterdir()] == [("a", text)]
+
+
+def test_edits_from_many_runs_at_once_are_all_kept(root, files):
+    (root / "a").write_text("".join(f"<{n}>" for n in range(40)))
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: files.edit_file("a", f"<{n}>", "x"), range(40)))
+    assert (root / "a").read_text() == "x" * 40

@@ -105,7 +105,9 @@ class Catalogue(Resource):
         if wanted.python:
             yield built_in.python_tool()
         if files := wanted.files:
-            yield from built_in.file_tools(self.config.path(files.root), write=files.write)
+            yield from built_in.file_tools(
+                self.config.path(files.root), write=files.write, allow_secrets=files.allow_secrets
+            )
         for name in wanted.imports:
             yield from load_tools(name)
 
