@@ -223,7 +223,8 @@ async def test_ctrl_c_leaves_a_stuck_thread_behind_and_reports_it(cli):
 
 async def test_a_second_ctrl_c_ends_a_blocked_loop(cli):
     async with ScriptedServer(call("blocking")) as server:
-        process = await cli.start("run", "Go.", *CHAT, *TOOLS, "--json", server=server)
+        process = await cli.start("run", "Go.", *CHAT, *TOOLS, server=server)
+        await process.stderr.readuntil(b"inside\n")
         while await process.stderr.readline() and process.returncode is None:
             process.send_signal(signal.SIGINT)
         done = await cli.finish(process)
