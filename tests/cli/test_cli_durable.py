@@ -376,5 +376,7 @@ async def test_resume_revives_a_run_that_was_set_aside(cli):
     with pytest.raises(Exception, match="set aside"):
         await agent.resume("r")
     async with ScriptedServer("Mended.") as server:
-        done = await cli("resume", "r", "--store", store, "--model", "openai:gpt-4o", server=server)
+        done = await cli(
+            "resume", "r", "--store", store, "--model", "openai:gpt-6-luna", server=server
+        )
     assert done.code == 0 and "Mended." in done.out, done
