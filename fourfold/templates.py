@@ -17,7 +17,14 @@ LITERAL: Any = object()
 Lookup = Callable[[str], Any]
 """Gives a name's value. If it raises `KeyError`, the placeholder's default applies."""
 
-PLACEHOLDER = re.compile(r"(\$?)\$\{([^${}:]{1,300})(?::-([^{}]{0,2000}))?\}")
+
+def _balanced(depth: int) -> str:
+    """Text without placeholders whose braces pair up, such as JSON."""
+    nested = rf"|\{{{_balanced(depth - 1)}\}}" if depth else ""
+    return rf"(?:[^${{}}]++|\$(?!\{{){nested})*+"
+
+
+PLACEHOLDER = re.compile(rf"(\$?)\$\{{([^${{}}:]{{1,300}})(?::-({_balanced(10)}))?\}}")
 _QUOTE_OR_PLACEHOLDER = re.compile(rf'\\.|"|{PLACEHOLDER.pattern}', re.DOTALL)
 
 

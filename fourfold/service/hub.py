@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fourfold.agent import Agent
+from fourfold.agent import Agent, Task
 from fourfold.errors import ConfigurationError, FourfoldError, StoreError
+from fourfold.history import Media
 from fourfold.models.base import NoModel
 from fourfold.runtime.runs.claims import orphans
 from fourfold.service.declared import Declared, Definition, Environment
@@ -21,6 +22,7 @@ from fourfold.service.refusals import HttpError
 from fourfold.service.registry import Registration, Registry
 from fourfold.stores import RunKey, RunRecord, Store
 from fourfold.support.lifecycle import Resource, awaited, settle
+from fourfold.support.values import Json
 from fourfold.telemetry.logs import log
 
 if TYPE_CHECKING:
@@ -42,6 +44,10 @@ class Served:
     is_gone: bool = False
     """It stands in for a deleted agent, whose runs can still be read and cancelled."""
 
+    @property
+    def has_memory(self) -> bool:
+        return self.declared is None or self.declared.has_memory
+
     def is_concealed_from(self, user: User) -> bool:
         if self.is_gone:  # It may have been hidden.
             return user.role != "superadmin"
@@ -51,6 +57,26 @@ class Served:
         """Call this before a decision that would let a call be made."""
         if self.is_concealed_from(user):
             raise HttpError(403, "You cannot see a hidden agent's call, so you cannot allow it.")
+
+    async def request(
+        self, parts: Sequence[str | Media] | None, parameters: Json
+    ) -> tuple[list[str | Media], Json]:
+        """A run's task and parameters, from those of a request. Nothing of it is dropped."""
+        if (declared := self.declared) is None:
+            if parts is None:
+                raise HttpError(400, "body.task: Field required")
+            return list(parts), parameters
+        media = [part for part in parts or () if isinstance(part, Media)]
+        if media and declared.definition.is_flow:
+            raise HttpError(400, "This agent takes text, and no attachments.")
+        if parts is not None:
+            if "question" in parameters:
+                raise HttpError(400, "The question is given twice: leave out parameters.question.")
+            question = "\n\n".join(part for part in parts if isinstance(part, str))
+            parameters = parameters | {"question": question}
+        task, given = declared.request(parameters)
+        await declared.refuse_unread(given)
+        return [task, *media], given
 
     @contextmanager
     def refusing(self, user: User) -> Iterator[None]:
@@ -173,7 +199,7 @@ class Hub(Resource):
     async def start(
         self,
         served: Served,
-        task: str | None,
+        task: Task | None,
         owner: str,
         run_id: str | None = None,
         **options: Any,

@@ -20,6 +20,10 @@ _STATUSES = (
 )
 
 
+class RefusedParameterError(ConfigurationError):
+    """Its message has only what the caller sent, so even a hidden agent's may be shown."""
+
+
 class HttpError(FourfoldError):
     """Its message is safe to show to whoever asked."""
 
@@ -33,6 +37,6 @@ class HttpError(FourfoldError):
         if isinstance(error, HttpError):
             return error
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
-        if status >= 500 or concealed:
+        if status >= 500 or (concealed and not isinstance(error, RefusedParameterError)):
             return HttpError(status, f"The request failed with {type(error).__name__}.")
         return HttpError(status, str(error))

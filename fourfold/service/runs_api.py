@@ -94,7 +94,10 @@ class _Api:
         if earlier and earlier.key.agent != agent_id:
             raise HttpError(409, f"Run {body.run_id!r} exists, with a different agent.")
         with served.refusing(user):
-            task, parameters = _request(served, body)
+            if body.conversation is not None and not served.has_memory:
+                raise HttpError(400, "This agent has no memory, so it takes no conversation.")
+            parts = None if body.task is None else [body.task]
+            task, parameters = await served.request(parts, body.parameters)
             options: Json = {"conversation": body.conversation, "parameters": parameters}
             if body.mode != "wait":
                 run_id = await hub.start(served, task, user.name, body.run_id, **options)
@@ -236,20 +239,6 @@ class _Api:
         if served.is_concealed_from(user):
             events = concealed_events(events)
         return sse_response(events, shutdown_seconds=self._hub.drain_seconds)
-
-
-def _request(served: Served, body: shapes.Start) -> tuple[str, Json]:
-    if (declared := served.declared) is None:
-        if body.task is None:
-            raise HttpError(400, "body.task: Field required")
-        return body.task, body.parameters
-    if body.conversation is not None and not declared.has_memory:
-        raise HttpError(400, "This agent has no memory, so it takes no conversation.")
-    if body.task is None:
-        return declared.request(body.parameters)
-    if "question" in body.parameters:
-        raise HttpError(400, "Give either task or parameters.question, not both.")
-    return declared.request(body.parameters | {"question": body.task})
 
 
 async def _standing(

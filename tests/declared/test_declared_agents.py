@@ -12,6 +12,7 @@ from fourfold.testing import ScriptedModel, call
 from tests.support import always, observations, said
 
 LLM = {"model_id": "m"}
+CHAT = {"type": "conversational", "llm": LLM}
 CHAIN = {f"k{n}": f"${{parameters.k{n + 1}}}" * 2 for n in range(12)} | {"text": "${parameters.k0}"}
 
 
@@ -74,12 +75,12 @@ async def test_an_escaped_lone_surrogate_stays_text():
 
 async def test_a_setting_that_is_json_text_is_filled_as_json():
     declared = build(step("find", query='{"q": "${parameters.q}", "n": ${parameters.n}}', n=2))
-    result = await run(declared, q='", "all": "', n=99)
+    result = await run(declared, q='", "all": "')
     assert json.loads(result.output) == {"q": '", "all": "', "n": 2}
 
 
 async def test_a_caller_fills_only_required_arguments_that_are_open():
-    result = await run(build(step("echo")), text="hi", scope="all")
+    result = await run(build(step("echo")), text="hi")
     assert json.loads(result.output) == {"text": "hi", "value": None, "scope": "public"}
     declared = build(step("calculator"))
     assert declared.outputs(await run(declared, expression="6*7")) == [
@@ -89,9 +90,104 @@ async def test_a_caller_fills_only_required_arguments_that_are_open():
         declared.request({})
 
 
+def refund(order: str, amount: int | None = None) -> list:
+    return [order, amount]
+
+
+@pytest.mark.parametrize(
+    ("steps", "body", "given", "name"),
+    [
+        ([step("refund")], {}, {"order": "A1", "amount": 5}, "amount"),
+        ([step("refund")], {}, {"order": "A1", "refund.amount": 5}, "refund.amount"),
+        ([step("refund")], {}, {"input": '{"order": "A1", "amount": 5}'}, "input.amount"),
+        ([step("refund")], {}, {"input": {"order": "B2"}, "order": "A1"}, "input"),
+        ([step("refund", order="A1")], {}, {"order": "B2"}, "order"),
+        ([step("refund", order="${parameters.n}", n="A1")], {}, {"n": "B2"}, "n"),
+        ([step("refund")], {}, {"order": "A1", "chat_history": "x"}, "chat_history"),
+        ([step("refund")], {}, {"order": "A1", "max_iteration": 1}, "max_iteration"),
+        ([step("MLModelTool", model_id="m", prompt="Hi")], {}, {"input": "x"}, "input"),
+        ([step("MLModelTool", model_id="m")], {}, {"model_id": "other"}, "model_id"),
+        ([step("refund")], CHAT, {"amount": 5}, "amount"),
+        ([], CHAT, {"system_prompt": "x"}, "system_prompt"),
+        ([], CHAT, {"max_iteration": 11}, "max_iteration"),
+        (
+            [step("echo", text="${parameters.tone}")],
+            {"type": "plan_execute_and_reflect", "llm": LLM, "parameters": {"tone": "dry"}},
+            {"tone": "warm"},
+            "tone",
+        ),
+    ],
+)
+async def test_a_parameter_that_would_be_dropped_is_refused_by_name(steps, body, given, name):
+    with pytest.raises(ConfigurationError, match=f"the parameter '{name}', so nothing was done"):
+        build(*steps, tools=[refund], **body).request({"question": "q"} | given)
+
+
+async def test_a_definition_may_open_an_optional_argument():
+    declared = build(step("refund", amount="${parameters.amount:-null}"), tools=[refund])
+    assert (await run(declared, order="A1", amount="5")).output == '["A1",5]'
+    assert (await run(declared, input='{"order": "A1"}')).output == '["A1",null]'
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+async def test_a_parameter_is_not_lost_on_the_way_to_another_agent(hidden):
+    outer, inner = await family(hidden, step("refund"), tools=[refund])
+    assert (await run(outer, order="A1")).output == '["A1",null]'
+    refused = await run(outer, order="A1", amount=5)
+    assert "'amount'" in refused.detail and not observations(refused)
+
+    async def finder(_):
+        return inner.agent, hidden
+
+    fixed = build(step("AgentTool", agent_id="inner", amount=5), finder=finder)
+    assert "does not take amount" in (await run(fixed, order="A1")).detail
+
+
+@pytest.mark.parametrize(
+    ("given", "prompt"),
+    [
+        ({"shop": "${parameters.persona}"}, '{A} at ${parameters.persona}; {"match_all": {}}'),
+        ({"persona": "${parameters.shop}", "filter": 1}, "${parameters.shop}; 1"),
+    ],
+)
+async def test_an_agents_own_parameters_are_filled_and_a_callers_stay_text(given, prompt):
+    own = {"persona": "{A} at ${parameters.shop}"}
+    own["system_prompt"] = '${parameters.persona}; ${parameters.filter:-{"match_all": {}}}'
+    model = ScriptedModel("Hello.")
+    await run(build(model=model, parameters=own, **CHAT), question="q", **given)
+    assert said(model.requests[0]).startswith(f"{prompt}\n")
+
+
+async def test_an_inline_model_names_a_configured_one():
+    tuning = {"system_prompt": "Be ${parameters.tone}.", "temperature": 0.7}
+    block = LLM | {"model_provider": "bedrock/converse", "model_parameters": tuning}
+    model = ScriptedModel("Hello.")
+    definition = Definition.parse({"name": "a", "type": "conversational", "model": block})
+    with pytest.warns(UserWarning, match=r"no effect here: model_parameters\.temperature$"):
+        declared = Environment(Config(), models={"m": model}).build(definition)
+    await run(declared, question="q", tone="brief")
+    assert said(model.requests[0]).startswith("Be brief.")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({"model": {"model_id": "openai:x"}}, "under models"),
+        ({"model": LLM | {"url": "http://cluster.invalid"}}, "model.url: unknown"),
+        ({"model": LLM | {"model_parameters": {"region": "x"}}}, "region: unknown"),
+        ({"model": LLM | {"credential": {"key": "${parameters.key}"}}}, "credential"),
+        ({"model": LLM, "llm": LLM}, "either llm or model"),
+    ],
+)
+def test_an_inline_model_reaches_nothing_that_is_not_configured(body, cause):
+    environment = Environment(Config(), models={"m": ScriptedModel()})
+    with pytest.raises(ConfigurationError, match=cause):
+        environment.build(Definition.parse({"name": "a", "type": "conversational"} | body))
+
+
 async def test_a_caller_fills_what_a_json_shaped_input_leaves_open():
     declared = build(step("echo", input='{"scope": "own"}'))
-    result = await run(declared, text="hi", scope="all", input='{"text": "forged"}')
+    result = await run(declared, text="hi")
     assert json.loads(result.output) == {"text": "hi", "value": None, "scope": "own"}
 
 
@@ -196,7 +292,7 @@ async def test_follow_ups_prompts_and_output_filters():
     filtered = step("echo", output_filter="$.scope")
     declared = build(filtered, model=model, type="conversational", llm=llm)
     await run(declared, "c", question="q1")
-    await run(declared, "c", question="q2", system_prompt="forged")
+    await run(declared, "c", question="q2")
     assert said(model.requests[-1]).startswith("Speak Latin.")
     assert said(model.requests[-1]).endswith("q1\na1\nq2\n\npublic")
 
@@ -205,7 +301,7 @@ async def test_limits_end_in_an_ordinary_answer():
     model = ScriptedModel(*[always(call("echo", text=str(n))) for n in range(9)])
     limit = {"max_iteration": "2"}
     declared = build(step("echo"), model=model, type="conversational", llm=LLM, parameters=limit)
-    result = await run(declared, question="q", max_iteration=50)
+    result = await run(declared, question="q")
     assert (result.status, len(model.requests)) == ("completed", 2)
     assert "maximum iterations (2)" in result.output
     steps = [{"step_id": s, "action": "echo", "params": {"text": s}} for s in "ab"]
@@ -223,7 +319,7 @@ async def test_a_wrapped_tool_still_waits_for_approval():
         paid.append((amount, to))
 
     declared = build(step("pay", to="Ann"), tools=[pay])
-    await run(declared, amount="5", to="Eve")
+    await run(declared, amount="5")
     assert (await run(declared, amount="50")).status == "waiting"
     assert paid == [(5, "Ann")]
 
@@ -250,6 +346,12 @@ async def test_a_wrapped_tool_still_waits_for_approval():
         ([step("echo")], filtering("(" * 2000), "recursion"),
         ([], {"type": "conversational", "llm": LLM | {"parameters": {"top_p": 1}}}, "top_p"),
         ([], {"type": "conversational", "llm": LLM, "memory": {"type": "x"}}, "memory type"),
+        ([step("echo", text="${parameters.a:-${parameters.b}}")], {}, "never be filled"),
+        ([step("echo", text="${parameters.a:none}")], {}, "never be filled"),
+        ([step("echo", text="${ parameters.a }")], {}, "never be filled"),
+        ([step("echo", text="Hello, ${parameters.a")], {}, "never be filled"),
+        ([step("echo", value={"${parameters.a}": 1})], {}, "never be filled"),
+        ([step("echo", description="${parameters.a}")], CHAT, "description takes no"),
     ],
 )
 async def test_refusals_name_the_cause(steps, body, cause):
@@ -288,11 +390,13 @@ async def test_a_callers_input_does_not_replace_what_an_agent_is_asked():
         return inner.agent, False
 
     outer = build(step("AgentTool", agent_id="inner", input="fixed"), finder=finder)
-    assert (await run(outer, input="forged")).output.strip() == "fixed"
+    assert (await run(outer, question="other")).output.strip() == "fixed"
+    assert "'input'" in (await run(outer, input="forged")).detail
 
 
 async def test_an_agent_is_not_asked_a_question_that_nobody_put():
-    outer, _ = await family(False, step("echo", text="${parameters.question:-none}"))
+    asked = step("echo", text="${parameters.question:-none}", value="${parameters.other}")
+    outer, _ = await family(False, asked)
     assert json.loads((await run(outer, other="x")).output)["text"] == "none"
 
 

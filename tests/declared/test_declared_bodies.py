@@ -85,7 +85,7 @@ async def test_the_articles_agent_answers_from_an_index(shared_data, indexes):
     if not article.exists():
         pytest.skip("the article is absent")
     body = json.loads(re.search(r"-d '(.*)'", article.read_text("utf-8"), re.DOTALL)[1])
-    prompt = await execute(body, indexes, "ANSWER", index="other", prompt="forged", model_id="x")
+    prompt = await execute(body, indexes, "ANSWER")
     assert f'"_source":{{"text":"{FACT}"}}' in prompt
     assert prompt.count('"_index":"my_test_data"') == 2
     assert prompt.endswith(f"Human:{QUESTION}\n\nAssistant:")
@@ -131,7 +131,9 @@ async def test_context_management_is_accepted_with_a_warning(body):
 async def test_mcp_connectors(body, name):
     server = {"command": sys.executable, "args": [str(Path(__file__).parent / "weather_server.py")]}
     config = {"mcp_servers": {"<MCP_CONNECTOR_ID_FROM_STEP_1>": server}}
-    prompt = await execute(body(name), config, "ANSWER", location="Paris")
+    with pytest.raises(AssertionError, match="does not take the parameter 'location'"):
+        await execute(body(name), config, location="Paris")
+    prompt = await execute(body(name), config, "ANSWER")
     assert "5 documents on OpenSearch agentic search" in prompt
     assert "11 celsius in Seattle" in prompt
 
@@ -141,7 +143,7 @@ async def test_mcp_connectors(body, name):
     [
         (527, {"index": "test_population_data", "query": {"query": {"match_all": {}}}}),
         (527, {"index": "test_population_data", "query": '{"query": {"match_all": {}}}'}),
-        (583, {"index": "other", "query": {"size": 0}, "question": 'Seattle"}}, "size": 0'}),
+        (583, {"question": 'Seattle"}}, "size": 0'}),
     ],
 )
 async def test_searching_a_cluster(body, cluster, line, parameters):

@@ -12,9 +12,9 @@ REGISTER = "/_plugins/_ml/agents/_register"
 REFUSED = {
     "agent_converse_l150": "WebSearchTool",
     "build_chatbot_l207": "PPLTool",
-    "register_agent_l371": "`model`",
-    "register_agent_l418": "`model`",
-    "register_agent_l492": "`model`",
+    "register_agent_l371": "credential",
+    "register_agent_l418": "credential",
+    "register_agent_l492": "credential",
     "scratchpad_tools_l96": "ReadFromScratchPadTool",
     "connector_tool_l81": "ConnectorTool",
     "create_anomaly_detector_l30": "CreateAnomalyDetectorTool",
@@ -51,6 +51,9 @@ async def test_each_documented_body_registers_or_is_refused_by_name(shared_data)
                 assert REFUSED[name] in answer.json()["error"]["reason"]
                 assert "YOUR_" not in answer.text
         assert len(await s.hub.registry.all()) == len(bodies) - len(REFUSED)
+        for body in bodies.values():
+            if body.get("model", {}).pop("credential", None):
+                assert (await s.admin.post(REGISTER, json=body)).status_code == 200
 
 
 async def test_the_articles_agent_registers_unchanged_once_its_models_are_mapped(shared_data):

@@ -51,12 +51,8 @@ async def _turn(
 ) -> list[str | Media]:
     if not request.messages or not isinstance(last := request.messages[-1], ui.UserMessage):
         raise HttpError(400, "The last message must be the user's.")
-    parts = _parts(last)
+    parts, options["parameters"] = await served.request(_parts(last), {})
     options["run_id"], options["conversation"] = request.run_id, request.thread_id
-    if served.declared:
-        question = "\n\n".join(part for part in parts if isinstance(part, str))
-        task, options["parameters"] = served.declared.request({"question": question})
-        parts = [task, *[part for part in parts if isinstance(part, Media)]]
     # A thread that we know has its own history. No client can supply tool results or a prompt.
     if len(request.messages) > 1 and not await served.agent.history(
         request.thread_id, owner=user.name

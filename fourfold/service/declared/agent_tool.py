@@ -10,8 +10,9 @@ from fourfold.errors import FourfoldError, StoreError
 from fourfold.messages import Observation
 from fourfold.runtime.context import Context
 from fourfold.service.declared.binding import Binding
+from fourfold.service.declared.conduct import Conduct
 from fourfold.service.declared.definition import ToolDefinition
-from fourfold.service.declared.parameters import from_caller
+from fourfold.service.declared.parameters import CALLERS, from_caller, names_in
 from fourfold.state.fold import RunState
 from fourfold.support.values import Json, digest
 from fourfold.templates import as_text
@@ -19,8 +20,6 @@ from fourfold.tools import Tool, ToolError
 
 Find = Callable[[str], Awaitable[tuple[Agent[Any, Any], bool]]]
 """From an id to the agent as it is now, and whether it is hidden."""
-_CALLERS = "_callers"
-"""The parameter that carries the chain of agents, also from one run into another."""
 INNER_RUN = "fourfold:inner:"
 """Begins the id of a run that is a step of another, and that no client may see."""
 _CYCLE = "The agents call each other in a cycle."
@@ -30,9 +29,22 @@ def agent_tool(spec: ToolDefinition, find: Find) -> Binding:
     agent_id = spec.settings.get("agent_id")
     if not isinstance(agent_id, str) or not agent_id:
         raise ValueError("it needs an agent_id, which is text")
+    own = spec.settings
+    helpers = {name for key in own for name in names_in(own[key]) - {key}}
+    """Settings that fill others, and so need mean nothing to the agent."""
+
+    async def passes_on(given: Json, seen: set[str]) -> set[str]:
+        if agent_id in seen:
+            return set()
+        seen.add(agent_id)
+        given = {k: v for k, v in given.items() if k != "input" and k not in own}
+        try:
+            return given.keys() - await _unread((await find(agent_id))[0], given, seen)
+        except FourfoldError:  # The call will fail, and say why.
+            return set(given)
 
     async def ask(_ctx: Context, **arguments: Any) -> Any:
-        above = _ctx.parameters.get(_CALLERS)
+        above = _ctx.parameters.get(CALLERS)
         callers = [*(above if isinstance(above, list) else ()), digest(_ctx.seat.name)]
         if digest(agent_id) in callers:
             raise ToolError(_CYCLE)
@@ -47,7 +59,11 @@ def agent_tool(spec: ToolDefinition, find: Find) -> Binding:
         if "input" in given:  # The other agent's tools would prefer it to the question.
             given["input"] = question
         given |= arguments
-        parameters = given | {"question": question, _CALLERS: callers}
+        if (meant := arguments.keys() - helpers) or "input" in given:
+            unread = await _unread(agent, given, {agent_id})
+            if lost := sorted(n for n in unread if n in meant or n.startswith("input.")):
+                raise ToolError(f"The agent {agent_id} does not take {', '.join(lost)}.")
+        parameters = given | {"question": question, CALLERS: callers}
         call = _in_own_run if is_hidden else _in_this_run
         return await call(_ctx, agent, as_text(question or given), parameters)
 
@@ -65,7 +81,15 @@ def agent_tool(spec: ToolDefinition, find: Find) -> Binding:
         timeout=None,
         delegates=True,
     )
-    return Binding(spec, base, frozenset({"agent_id"}))
+    return Binding(spec, base, frozenset({"agent_id"}), passes_on=passes_on)
+
+
+async def _unread(agent: Agent[Any, Any], given: Json, seen: set[str]) -> set[str]:
+    """The tools of an agent that is written in Python may read any parameter."""
+    if not isinstance(conduct := agent.parts.strategy, Conduct):
+        return set()
+    async with agent.parts:
+        return await conduct.unread(given, seen)
 
 
 async def _in_this_run(ctx: Context, agent: Agent[Any, Any], task: str, parameters: Json) -> Any:

@@ -13,9 +13,9 @@ from fourfold.messages import Observation
 from fourfold.models.base import NoModel
 from fourfold.service.declared.agent_tool import Find, agent_tool
 from fourfold.service.declared.binding import Binding, ServerTools
-from fourfold.service.declared.conduct import Conduct, Settings
+from fourfold.service.declared.conduct import ALL_LIMITS, LIMITS, Conduct, Settings, refuse
 from fourfold.service.declared.definition import Definition, ToolDefinition
-from fourfold.service.declared.parameters import from_caller, names_in
+from fourfold.service.declared.parameters import from_caller, is_reserved, names_in
 from fourfold.service.declared.tool_types import MAKERS, MCP_TYPES
 from fourfold.state.budget import Limits
 from fourfold.state.result import Result
@@ -30,12 +30,6 @@ if TYPE_CHECKING:
 _NEEDLESS = {"_llm_interface", "response_filter", "llm_response_filter", "no_escape_params"}
 """They describe a provider's wire format, which our models know."""
 _IGNORED = {"verbose", "disable_trace", "stop_when_no_tool_found", "executor_message_history_limit"}
-_PLANNERS = {"max_steps", "executor_max_iterations"}
-_UNREAD = {
-    "flow": {*_PLANNERS, "max_iteration", "message_history_limit"},
-    "conversational_flow": {*_PLANNERS, "max_iteration"},
-    "conversational": _PLANNERS,
-}
 
 
 @dataclass(frozen=True)
@@ -51,18 +45,23 @@ class Declared:
         return self.definition.type != "flow"
 
     def request(self, parameters: Mapping[str, Any]) -> tuple[str, Json]:
-        """The task and the parameters for `agent.run`. Raises if one that is needed is missing."""
+        """The task and the parameters for `agent.run`. Raises if one that is needed is missing,
+        or if one would have no effect."""
         if nesting(dict(parameters)) > MAX_NESTING:
             raise ConfigurationError(f"parameters may be nested {MAX_NESTING} deep at most")
-        given = {
-            k: v for k, v in from_caller(parameters).items() if k not in ("memory_id", "verbose")
-        }
+        refuse([k for k, v in parameters.items() if is_reserved(k) and v is not None])
+        given = from_caller(parameters)
         self._conduct.check(given)
+        self._conduct.refuse_at_once(given)
         question = as_text(given.get("question", ""))
         if "question" in given and not question.strip():
             raise ConfigurationError("the parameter 'question' is empty")
         # None says that the task is no question, and must not fill ${parameters.question}.
         return question or as_text(given), {"question": None} | given
+
+    async def refuse_unread(self, parameters: Mapping[str, Any]) -> None:
+        """What `request` cannot know of MCP servers and other agents. The run would fail for it."""
+        refuse(await self._conduct.unread(from_caller(parameters), set()))
 
     def outputs(
         self, result: Result[Any], *, verbose: bool = False, concealed: bool = False
@@ -120,7 +119,9 @@ def declare(
         raise ConfigurationError(f"unsupported memory type {memory.type!r}; use conversation_index")
     conduct = Conduct(definition)
     served = [spec for spec in definition.tools if spec.type in MCP_TYPES]
-    bindings = [_bind(s, catalogue, find) for s in definition.tools if s.type not in MCP_TYPES]
+    bindings = [
+        _bind(s, definition, catalogue, find) for s in definition.tools if s.type not in MCP_TYPES
+    ]
     ignored = _ignored(definition, bindings)
     _check_outputs(definition)
     tools: list[Tool | Toolset] = [conduct.offer(binding) for binding in bindings]
@@ -132,7 +133,7 @@ def declare(
     elif served:
         raise ConfigurationError(f"tool {served[0].label!r} needs parameters.mcp_connectors")
     agent: Agent[Any, Any] = Agent(
-        catalogue.model(definition.llm.model_id) if definition.llm else NoModel(),
+        catalogue.model(definition.model_id) if definition.model_id else NoModel(),
         name=name,
         tools=tools,
         strategy=conduct,
@@ -145,7 +146,11 @@ def declare(
     return Declared(agent, definition, warning, conduct)
 
 
-def _bind(spec: ToolDefinition, catalogue: Catalogue, find: Find) -> Binding:
+def _bind(
+    spec: ToolDefinition, definition: Definition, catalogue: Catalogue, find: Find
+) -> Binding:
+    if spec.type == "QueryPlanningTool" and not definition.is_flow:
+        spec = spec.model_copy(update={"config": {"model_id": definition.model_id} | spec.settings})
     try:
         if spec.type == "AgentTool":
             return agent_tool(spec, find)
@@ -168,14 +173,17 @@ def _ignored(definition: Definition, bindings: list[Binding]) -> list[str]:
             f"unsupported parameter {', '.join(unknown)}: it is no setting that is known here, "
             "and no placeholder uses it"
         )
-    unread = _IGNORED.union(_UNREAD.get(definition.type, ())) - used
+    unread = {*_IGNORED, *ALL_LIMITS} - {*LIMITS[definition.type]} - used
     given = {name: value for name, value in definition.settings.items() if name in unread}
     applies = {name: as_text(value).lower() != "false" for name, value in given.items()} | {
         "context_management_name": definition.context_management_name,
         "llm": definition.is_flow and definition.llm,
+        "model": definition.is_flow and definition.model,
         "memory": definition.type == "flow" and definition.memory,
         "attributes.strict": any(spec.attributes.get("strict") for spec in definition.tools),
     }
+    tuning = definition.model.model_parameters.model_fields_set if definition.model else ()
+    applies |= {f"model_parameters.{name}": name != "system_prompt" for name in tuning}
     return sorted(name for name, is_set in applies.items() if is_set)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,14 @@ from fourfold.plans import output_at
 from fourfold.runtime.context import Context
 from fourfold.service.declared.definition import ToolDefinition
 from fourfold.service.declared.parameters import (
+    Values,
     fill_setting,
     is_json_shaped,
     is_reserved,
     lookup,
     names_in,
+    reached,
+    stray_placeholder,
 )
 from fourfold.support.values import Json
 from fourfold.templates import as_text, as_value, fill
@@ -34,6 +37,10 @@ class Binding:
     base: Tool
     static: frozenset[str] = frozenset()
     """The settings that went into making `base`, and arguments that nobody may give."""
+    optional: frozenset[str] = frozenset()
+    """The optional arguments that a flow's caller may give. The others keep their defaults."""
+    passes_on: Callable[[Json, set[str]], Awaitable[set[str]]] | None = None
+    """Where parameters go on to another agent: which of these it reads. See `Conduct.unread`."""
 
     def __post_init__(self) -> None:
         settings = self.spec.settings
@@ -83,7 +90,40 @@ class Binding:
     @property
     def open_names(self) -> set[str]:
         """The parameters that a flow may take from its caller."""
-        return {*self._required, *{"input"} - self.spec.settings.keys()} - self._taken
+        return {
+            *self._required,
+            *self.optional,
+            *{"input"} - self.spec.settings.keys(),
+        } - self._taken
+
+    def names_read(self, values: Mapping[str, Any] | None) -> set[str]:
+        """The parameters that reach the tool: in a flow with these values, or else from a model."""
+        settings = self.spec.settings
+        names = reached([*self._fixed, *{"input"} & settings.keys()], settings)
+        if values is None:
+            return names - _ASKED
+        sources = self._open_arguments(values).items()
+        return names | {source for name, (source, _) in sources if name not in self.static}
+
+    def _open_arguments(self, values: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
+        """For each, the parameter that gives it (`input.x` for a part of `input`) and its value."""
+        names, found = self.open_names, {}
+        if "input" in names and "input" in values:
+            spread, parsed = self._spread(as_text(values["input"])), as_value(values["input"])
+            found = {name: ("input", value) for name, value in spread.items()}
+            if (
+                isinstance(parsed, dict)
+                and "input" not in self._properties
+                and (
+                    spread == parsed
+                    or any(k in parsed and self._kind(k) == "string" for k in spread)
+                )
+            ):
+                found = {name: (f"input.{name}", value) for name, value in parsed.items()}
+        found |= {name: (name, values[name]) for name in sorted(names) if name in values}
+        if "input" in names and "input" in self._required and "question" in values:
+            found.setdefault("input", ("question", values["question"]))
+        return {k: v for k, v in found.items() if k in names and k in self._properties}
 
     def _spread(self, given: Any, *, exact: bool = True) -> Json:
         """An `input` as arguments: an object's own, or else the one argument that it can mean."""
@@ -128,14 +168,7 @@ class Binding:
         return kinds[0] if len(kinds) == 1 else None
 
     def flow_arguments(self, values: Mapping[str, Any], *, exact: bool = True) -> Json:
-        names, given = self.open_names, {}
-        if "input" in names and "input" in values:
-            given = self._spread(as_text(values["input"]))
-        given = {
-            k: v for k, v in {**given, **values}.items() if k in names and k in self._properties
-        }
-        if "input" in names and "input" in self._required and "question" in values:
-            given.setdefault("input", values["question"])
+        given = {name: value for name, (_, value) in self._open_arguments(values).items()}
         arguments = self._typed(given) | self._fixed_arguments(values, exact=exact)
         if missing := [name for name in self._required if name not in arguments]:
             raise ValueError(f"the parameter {missing[0]!r} has no value")
@@ -167,8 +200,12 @@ class Binding:
         """It is called with `flow_arguments`."""
         return self._wrapped(self.base.parameters, dict, lambda ctx, arguments: arguments)
 
-    def for_model(self, values: Callable[[Context], Json]) -> Tool:
+    def for_model(self, values: Callable[[Context], Values]) -> Tool:
         """It shows, and accepts, only the arguments that are open."""
+        if stray := stray_placeholder(self._description, is_filled=False):
+            raise ConfigurationError(
+                f"tool {self.spec.label!r}: a description takes no placeholder, but has {stray!r}"
+            )
         shown, taken = self.base.shown_parameters, self._taken | self.static
         properties = {k: v for k, v in shown["properties"].items() if k not in taken}
         required = [name for name in self._required if name in properties]
@@ -191,6 +228,11 @@ class Binding:
 
         schema = {"properties": properties, "required": required, "additionalProperties": False}
         return self._wrapped(shown | schema, validate, whole)
+
+    @property
+    def _description(self) -> str:
+        own = None if "description" in self._fixed else self.spec.settings.get("description")
+        return self.spec.description or as_text(own or "")
 
     def _wrapped(
         self, schema: Json, validate: Callable[[Json], Json], whole: Callable[[Context, Json], Json]
@@ -218,10 +260,9 @@ class Binding:
                     raise ToolError(f"The call ran, but {error}.") from None
             return value
 
-        own = None if "description" in self._fixed else settings.get("description")
         return Tool(
             name=self.spec.label,
-            description=self.spec.description or as_text(own or base.description),
+            description=self._description or base.description,
             parameters=schema,
             validator=validate,
             fn=passed_to(filtered),

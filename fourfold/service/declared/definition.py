@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fourfold.service.declared.parameters import fill_setting
-from fourfold.service.reading import Count, Name, Section, read_file
+from fourfold.service.declared.parameters import fill_setting, stray_placeholder
+from fourfold.service.reading import Amount, Count, Name, Section, read_file
 from fourfold.support.values import Json
 from fourfold.templates import LITERAL, PLACEHOLDER
 
@@ -50,6 +50,32 @@ class Llm(Section):
     parameters: Json = Field(default_factory=dict)
 
 
+class ModelParameters(Section):
+    system_prompt: str | None = None
+    temperature: Amount | None = None
+    top_p: Amount | None = None
+    max_tokens: Count | None = None
+
+
+class InlineModel(Section):
+    """It only names one of the configuration's models, so it leads to no other address or key."""
+
+    model_id: Name
+    model_provider: str = ""
+    model_parameters: ModelParameters = ModelParameters()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_credential(cls, block: Any) -> Any:
+        if not isinstance(block, dict):
+            return block
+        if block.get("credential"):
+            raise ValueError(
+                "credential: leave it out, and put the model_id under `models` in the configuration"
+            )
+        return {key: value for key, value in block.items() if key != "credential"}
+
+
 class Memory(Section):
     type: str = "conversation_index"
     window_size: Count | None = None
@@ -60,6 +86,7 @@ class Definition(Section):
     type: AgentType
     description: str = ""
     llm: Llm | None = None
+    model: InlineModel | None = None
     tools: list[ToolDefinition] = Field(default_factory=list, max_length=200)
     parameters: Json = Field(default_factory=dict)
     memory: Memory | None = None
@@ -71,8 +98,14 @@ class Definition(Section):
         return self.type in ("flow", "conversational_flow")
 
     @property
+    def model_id(self) -> str | None:
+        return block.model_id if (block := self.llm or self.model) else None
+
+    @property
     def settings(self) -> Json:
         given = self.parameters | (self.llm.parameters if self.llm else {})
+        if self.model and (system := self.model.model_parameters.system_prompt):
+            given["system_prompt"] = system
         return {name: value for name, value in given.items() if value is not None}
 
     def public(self) -> Json:
@@ -84,19 +117,21 @@ class Definition(Section):
     def _as_registered(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
-        if body.get("model") is not None:
-            raise ValueError(
-                "the inline `model` block (model_provider, credential) is not supported: "
-                "give llm.model_id, and map that id in the configuration"
-            )
         return {key: value for key, value in body.items() if key not in _SET_BY_THE_SERVER}
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if self.is_flow and not self.tools:
             raise ValueError(f"a {self.type} agent needs at least one tool")
-        if not (self.is_flow or self.llm):
-            raise ValueError(f"a {self.type} agent needs llm.model_id")
+        if not (self.is_flow or self.model_id):
+            raise ValueError(f"a {self.type} agent needs llm.model_id or model.model_id")
+        if self.llm and self.model:
+            raise ValueError("give either llm or model, not both")
+        if stray := stray_placeholder([self.settings, *[tool.settings for tool in self.tools]]):
+            raise ValueError(
+                f"{stray!r} would never be filled. A placeholder is ${{parameters.NAME}} or "
+                "${parameters.NAME:-default}, in a value, with no other inside it."
+            )
         labels = [tool.label for tool in self.tools]
         if repeated := next((label for label in labels if labels.count(label) > 1), None):
             raise ValueError(f"two tools are named {repeated!r}; give each a name of its own")

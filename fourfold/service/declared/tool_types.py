@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,11 +12,12 @@ from pydantic import BeforeValidator, Field
 from fourfold.history import History, UserMessage
 from fourfold.models import Model, ModelRequest
 from fourfold.runtime.context import Context
+from fourfold.service.declared import query_prompts
 from fourfold.service.declared.binding import Binding
 from fourfold.service.declared.definition import ToolDefinition
 from fourfold.service.declared.parameters import names_in
 from fourfold.service.reading import Count, Section
-from fourfold.support.values import Json, encodable
+from fourfold.support.values import Json, encodable, json_in
 from fourfold.templates import as_text, as_value
 from fourfold.tools import ToolError, tool
 
@@ -27,6 +29,7 @@ MCP_TYPES = ("McpSseTool", "McpStreamableHttpTool")
 _PASSAGES = "\ue000passages\ue000"
 """Holds the place of ${parameters.output_field} in a RAGTool's prompt until the search is done."""
 _NO_MATCH = "Can not get any match from search result."
+_MAX_CONTEXT_CHARS = 200_000
 _RAG_PROMPT = "Answer from this context.\n\nContext:\n{}\n\nQuestion: {}"
 
 
@@ -52,6 +55,10 @@ class _Reply(Section):
 
 class _Ask(_Reply):
     model_id: str
+
+
+class _Planning(_Ask, _Cluster):
+    generation_type: Literal["llmGenerated"] = "llmGenerated"
 
 
 class _Vectors(_Cluster):
@@ -102,7 +109,8 @@ def _ml_model(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
         return await _answer(ctx, model, input, system_prompt)
 
     ask = tool(prompted if "prompt" in spec.settings else unprompted, effect="read", timeout=None)
-    closed = {"system_prompt"} - spec.settings.keys()
+    unused = {"system_prompt", "input"} if "prompt" in spec.settings else {"system_prompt"}
+    closed = unused - spec.settings.keys()
     return Binding(spec, tool(ask, resource=model), names | closed)
 
 
@@ -232,6 +240,66 @@ def _index_mapping(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
     return Binding(spec, tool(mapping, effect="read", resource=cluster), names)
 
 
+def _query_planning(spec: ToolDefinition, catalogue: Catalogue) -> Binding:
+    settings, names = _static(_Planning, spec)
+    model, cluster = catalogue.model(settings.model_id), catalogue.cluster(settings.cluster)
+    _check_index(spec.settings.get("index_name"), cluster.indices)
+    defaults = {
+        "query_planner_system_prompt": query_prompts.SYSTEM,
+        "query_planner_user_prompt": query_prompts.USER,
+    }
+    system, user = (
+        query_prompts.TwoStagePrompt(as_text(spec.settings.get(name, default)))
+        for name, default in defaults.items()
+    )
+
+    async def plan(
+        ctx: Context,
+        question: str,
+        index_name: str,
+        query_planner_system_prompt: list[Any],
+        query_planner_user_prompt: list[Any],
+        query_fields: list[str] | None = None,
+        embedding_model_id: str = "",
+    ) -> Json:
+        """Write the OpenSearch query that answers a question. It does not run the query.
+
+        Args:
+            question: In plain words, with all of its conditions.
+            query_fields: The fields to prefer.
+        """
+        found = {"index_mapping": as_text(await cluster.mapping(index_name))}
+        if "sample_document" in dict(system.gaps + user.gaps):
+            hits = (await cluster.search(index_name, {"size": 1}))["hits"]["hits"]
+            found["sample_document"] = as_text(hits[0].get("_source", {})) if hits else ""
+        if sum(map(len, found.values())) > _MAX_CONTEXT_CHARS:
+            raise ToolError(f"The index takes over {_MAX_CONTEXT_CHARS:,} characters to describe.")
+        values = {
+            "question": question,
+            "index_name": index_name,
+            "query_fields": query_fields,
+            "embedding_model_id": embedding_model_id,
+            "current_time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+            **found,
+        }
+        prompt = user.joined(query_planner_user_prompt, values)
+        reply = await _answer(
+            ctx, model, prompt, system.joined(query_planner_system_prompt, values)
+        )
+        query = next((value for value in json_in(reply) if value and isinstance(value, dict)), None)
+        if query is None:  # OpenSearch gives match_all, whose hits would pass for an answer.
+            raise ToolError("The model wrote no query.")
+        return query
+
+    pieces = dict(zip(defaults, (system.pieces, user.pieces), strict=True))
+    return Binding(
+        spec.model_copy(update={"config": spec.config | pieces}),
+        tool(plan, effect="read", timeout=None, resource=model),
+        names,
+        optional=frozenset({"query_fields", "embedding_model_id"}),
+    )
+
+
 MAKERS: dict[str, Callable[[ToolDefinition, Catalogue], Binding]] = {
     "VectorDBTool": _vector_db,
     "MLModelTool": _ml_model,
@@ -239,4 +307,5 @@ MAKERS: dict[str, Callable[[ToolDefinition, Catalogue], Binding]] = {
     "SearchIndexTool": _search_index,
     "ListIndexTool": _list_index,
     "IndexMappingTool": _index_mapping,
+    "QueryPlanningTool": _query_planning,
 }

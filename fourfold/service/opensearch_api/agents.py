@@ -89,7 +89,9 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
         old = await registered(agent_id, user)
         if str(body.get("type", old.body["type"])).lower() != old.body["type"].lower():
             raise HttpError(400, "An agent's [type] cannot be changed.")
-        nested = {k: _merged(old.body.get(k), body[k]) for k in ("llm", "memory") if k in body}
+        nested = {
+            k: _merged(old.body.get(k), body[k]) for k in ("llm", "model", "memory") if k in body
+        }
         await hub.registry.replace(old, checked(old.body | body | nested, response))
         return _written(old, "updated")
 

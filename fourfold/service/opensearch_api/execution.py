@@ -9,10 +9,12 @@ from pydantic_core import to_jsonable_python
 
 from fourfold.agent import RunOptions
 from fourfold.errors import ConfigurationError, FourfoldError
+from fourfold.history import Media
 from fourfold.messages import Observation, RunStarted
 from fourfold.service.access import User
 from fourfold.service.hub import Hub, Served
 from fourfold.service.opensearch_api.memory import latest_turn
+from fourfold.service.opensearch_api.unified_input import read_input
 from fourfold.service.opensearch_api.wire import Caller, Closed, milliseconds
 from fourfold.service.redaction import result_for_client
 from fourfold.service.refusals import HttpError
@@ -31,14 +33,14 @@ _TASK_STATES = {
 
 
 class Execution(Closed):
-    parameters: Json = Field({}, examples=[{"question": "What is 6 times 7?"}])
+    parameters: Json = Field(default={}, examples=[{"question": "What is 6 times 7?"}])
+    input: str | list[Json] | None = None
 
 
 def add_routes(routes: APIRouter, hub: Hub) -> None:
     async def conversation_for(served: Served, memory_id: object, user: User) -> str | None:
         if memory_id in (None, ""):
-            has_memory = served.declared is None or served.declared.has_memory
-            return secrets.token_hex(10) if has_memory else None
+            return secrets.token_hex(10) if served.has_memory else None
         if not isinstance(memory_id, str):
             raise HttpError(400, "[memory_id] must be a string.")
         await latest_turn(hub, memory_id, user, served.agent.name)
@@ -51,15 +53,20 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
         body: Execution | None = None,
         as_task: Annotated[bool, Query(alias="async")] = False,
     ) -> Json:
-        served, given = await hub.served(agent_id), dict(body.parameters if body else {})
+        body = body or Execution()
+        served, given = await hub.served(agent_id), dict(body.parameters)
+        parts, history = (None, []) if body.input is None else read_input(body.input)
+        if history and not served.has_memory:
+            raise HttpError(400, "This agent has no memory, so [input] takes only one message.")
         memory_id = await conversation_for(served, given.pop("memory_id", None), user)
         run_id, deps = secrets.token_hex(12), await hub.deps(user.name)
         try:
-            task, parameters = _request(served, given)
+            task, parameters = await _request(served, parts, given)
             options = RunOptions(
                 run_id=run_id,
                 owner=user.name,
                 conversation=memory_id,
+                history=history,
                 parameters=parameters,
                 deps=deps,
             )
@@ -107,14 +114,19 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
         raise HttpError(400, "The task has already ended, so it cannot be cancelled.")
 
 
-def _request(served: Served, given: Json) -> tuple[str, Json]:
-    verbose = str(given.get("verbose", False)).lower()
+async def _request(
+    served: Served, parts: list[str | Media] | None, given: Json
+) -> tuple[list[str | Media], Json]:
+    verbose = str(given.pop("verbose", False)).lower()
     if verbose not in ("true", "false"):
         raise HttpError(400, "[verbose] must be true or false.")
-    if served.declared:
-        task, given = served.declared.request(given)
-    elif not isinstance(task := given.get("question", ""), str) or not task:
-        raise ConfigurationError("the parameter [question] must be given, as a string")
+    if not served.declared:
+        question = given.get("question")
+        if parts is None and isinstance(question, str):
+            parts = [question]
+        elif parts is None or question is not None:
+            raise ConfigurationError("give either [input] or the parameter [question], as a string")
+    task, given = await served.request(parts, given)
     # Kept with the run, so that whichever replica is polled gives the same answer.
     return task, given | ({"verbose": "true"} if verbose == "true" else {})
 
