@@ -72,6 +72,8 @@ class ActionStarted(Event):
     """The call as it was asked for, if an interceptor changed it."""
     meaning: str = ""
     """A digest of the validated arguments, which outlasts a change of the tool's defaults."""
+    aliases: tuple[str, ...] = ()
+    """If an interceptor changed the call, such digests of its other forms."""
     idempotency_key: str = ""
     """Only where a later turn takes the call over."""
 

@@ -15,7 +15,7 @@ class Approvals:
     """By id."""
     decided: dict[str, Decided] = field(default_factory=dict)
     pending: list[Approval] = field(default_factory=list)
-    """Asked since the run was last entered."""
+    """Asked since the run was last entered, and still of use."""
     unreached: dict[str, Approval] = field(default_factory=dict)
     """By path: the latest question where the run has since neither acted nor got a reply."""
     _by_tool: dict[str, list[Approval]] = field(default_factory=dict)
@@ -28,8 +28,13 @@ class Approvals:
             self.pending.append(approval)
 
     def reach(self, path: str) -> None:
-        for inner in [inner for inner in self.unreached if is_within(inner, path)]:
-            del self.unreached[inner]
+        """A request has its reply, so nothing waits there or inside it any more."""
+        for approval in self.within(path):
+            del self.unreached[approval.meta.path]
+        self.pending = [other for other in self.pending if not is_within(other.meta.path, path)]
+
+    def within(self, path: str) -> list[Approval]:
+        return [approval for inner, approval in self.unreached.items() if is_within(inner, path)]
 
     def for_tool(self, name: str) -> Sequence[Approval]:
         """The requests for consent, in order."""

@@ -21,6 +21,16 @@ def spelled_key(agent: str, tool: Tool, call: ToolCall) -> str:
     return digest(agent, call.name, canonical(tool.spelling(call.arguments)))
 
 
+def meanings_of(tool: Tool, made: ToolCall, asked: ToolCall) -> tuple[str, ...]:
+    """Of a call as it runs. If interceptors changed it, also as it was asked for, and as it runs
+    without the arguments that they added."""
+    forms = [made.arguments]
+    if made is not asked and made.name == asked.name:
+        given = {name: value for name, value in made.arguments.items() if name in asked.arguments}
+        forms += [asked.arguments, given]
+    return tuple(dict.fromkeys(map(tool.meaning, forms)))
+
+
 class CallKeys:
     """A call takes the key of the first that meant the same. Earlier writes are read with today's
     tools, so a deploy that changes a schema does not make them look new."""
@@ -34,12 +44,11 @@ class CallKeys:
         self._approved: dict[tuple[Tool, str], str] = {}
 
     def key(self, agent: str, tool: Tool, call: ToolCall, meanings: tuple[str, ...]) -> str:
-        """`meanings` are the call's: as it will run, and as it was asked for."""
         made = self._earlier(tool) if self._writes.actions else {}
         same = [action for meaning in meanings for action in made.get(meaning, {}).values()]
-        for action in same:
-            if self._writes.doubt(action.start.key):
-                return action.start.key
+        if doubts := [doubt for action in same for doubt in self._writes.open(action.start.key)]:
+            # A changed default can make several look alike. The one that meant this goes first.
+            return min(doubts, key=lambda doubt: doubt.start.meaning not in meanings).start.key
         for action in same:
             if self._is_same_tool(action, agent, tool):
                 return action.start.key
@@ -63,8 +72,8 @@ class CallKeys:
         for action in actions[self._read_up_to.get(tool, 0) :]:
             start = action.start
             if start.call.name == tool.name:
-                calls = filter(None, (start.call, start.asked))
-                for meaning in {start.meaning, *[tool.meaning(call.arguments) for call in calls]}:
+                today = meanings_of(tool, start.call, start.asked or start.call)
+                for meaning in (start.meaning, *start.aliases, *today):
                     made.setdefault(meaning, {}).setdefault(start.key, action)
         self._read_up_to[tool] = len(actions)
         return made

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from fourfold.messages import (
@@ -73,9 +74,11 @@ class RunState:
             for spending in self._payers(meta):
                 spending.usage += meta.usage
         if meta.digest:
-            self.turn += bool(meta.actor) and not isinstance(entry, Observation | Noted)
             if meta.actor:
                 self.crashes, self.forgiven, self._is_suspect = 0, 0, False
+                if not isinstance(entry, Observation | Noted):
+                    self.turn += 1
+                    self.writes.next_turn(meta.attempt)
             self.unanswered.pop(meta.path, None)
             if self.approvals.unreached:
                 self.approvals.reach(meta.path)
@@ -106,11 +109,12 @@ class RunState:
         if entry.effect == "read":
             return
         if self._format == 1:  # It does not record that a person said "it did not happen".
-            self.writes.end(ActionEnded(key=entry.key, outcome="failed"), self.turn)
-        self.writes.start(entry)
+            self.writes.end(ActionEnded(key=entry.key, outcome="failed"))
+        around = pairwise((entry.meta.path, *ancestors(entry.meta.path)))
+        self.writes.start(entry, next((p for p, outer in around if outer in self.unanswered), ""))
 
     def _acted(self, entry: ActionEnded) -> None:
-        self.writes.end(entry, self.turn)
+        self.writes.end(entry)
 
     def _observed(self, entry: Observation) -> None:
         if not entry.meta.digest:  # Published by a user's code, and no reply to a call.
@@ -118,9 +122,9 @@ class RunState:
         for spending in self._payers(entry.meta):
             spending.tool_calls += 1
         if self._format == 1:
-            self.writes.end_by_observation(entry, self.turn)
+            self.writes.end_by_observation(entry)
         if self.writes.actions:
-            self.writes.observe(entry, self.turn)
+            self.writes.observe(entry)
         if entry.key:
             self.tally.record(entry, self.turn)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import attrgetter
 from typing import Literal
 
 from fourfold.messages import ActionEnded, ActionStarted, Observation, Outcome, Verification
@@ -32,8 +35,12 @@ class Action:
     """What the model was told of it."""
     is_inherited: bool = False
     """An earlier turn of the conversation made it."""
-    held: tuple[str, int] | None = None
-    """The attempt and turn in which a request to repeat it was last held."""
+    scope: str = ""
+    """The path of the work that another call began and that made this one: a sub-agent's, say."""
+    round: int = 0
+    """How many identical calls had succeeded before it. One round has one idempotency key."""
+    held: dict[str, int] = field(default_factory=dict)
+    """By attempt: the turn in which a request to repeat it was last held."""
 
     @property
     def may_have_happened(self) -> bool:
@@ -50,9 +57,21 @@ class Writes:
     _successes: dict[str, int] = field(default_factory=dict)
     _latest: dict[tuple[str, bool], str] = field(default_factory=dict)
     """The latest write of each attempt: of any tool, and of one that declares its effect."""
+    _turns: dict[str, int] = field(default_factory=dict)
 
-    def start(self, start: ActionStarted) -> None:
-        self._add(action := Action(start))
+    def next_turn(self, attempt: str) -> None:
+        """The attempt has had time to think about what it was told."""
+        self._turns[attempt] = self._turns.get(attempt, 0) + 1
+
+    def _hold(self, action: Action, attempt: str) -> None:
+        action.held[attempt] = self._turns.get(attempt, 0)
+
+    def start(self, start: ActionStarted, scope: str) -> None:
+        action = Action(start, scope=scope, round=self._successes.get(start.key, 0))
+        for own in self.at(start.meta.path):
+            if own.start.key == start.key and own.outcome == "unknown":
+                action.round = own.round  # Also if another branch's call has succeeded since.
+        self._add(action)
         self._by_path.setdefault(start.meta.path, []).append(action)
         self._running[start.key] = action
 
@@ -62,22 +81,23 @@ class Writes:
 
     def _add(self, action: Action) -> None:
         self.actions.append(action)
-        self._by_key.setdefault(action.start.key, []).append(action)
+        insort(self._by_key.setdefault(action.start.key, []), action, key=attrgetter("round"))
 
-    def end(self, end: ActionEnded, turn: int) -> None:
+    def end(self, end: ActionEnded) -> None:
         key, attempt = end.key, end.meta.attempt
         if (action := self._running.pop(key, None) or self.doubt(key)) is None:
             return
         action.outcome, action.verification = end.outcome, end.verification
         if end.outcome != "ok":
             return
-        self._successes[key] = self._successes.get(key, 0) + (end.verification != "failed")
+        if end.verification != "failed":
+            self._successes[key] = max(self._successes.get(key, 0), action.round + 1)
         if action.is_inherited:  # The model hears of it now, as it would of a held write.
-            action.held = (attempt, turn)
+            self._hold(action, attempt)
         elif action.start.effect == "write":
             self._latest[attempt, False] = self._latest[attempt, action.start.declared] = key
 
-    def end_by_observation(self, seen: Observation, turn: int) -> None:
+    def end_by_observation(self, seen: Observation) -> None:
         """In format 1 an observation is the only word of how a call ended."""
         started = self.at(seen.meta.path)
         key = started[-1].start.key if started else seen.key
@@ -89,13 +109,13 @@ class Writes:
         elif not started:
             return
         ended = ActionEnded(key=key, outcome=outcome, verification=seen.verification)
-        self.end(ended.but(meta=seen.meta), turn)
+        self.end(ended.but(meta=seen.meta))
 
-    def observe(self, seen: Observation, turn: int) -> None:
+    def observe(self, seen: Observation) -> None:
         for action in self.at(seen.meta.path):
             action.told = seen
         if seen.status == "held" and (applied := self.applied(seen.key)):
-            applied.held = (seen.meta.attempt, turn)
+            self._hold(applied, seen.meta.attempt)
 
     def interrupt(self) -> None:
         """The run ended or was entered again, so nothing that it had started will report."""
@@ -121,7 +141,7 @@ class Writes:
                 continue
             here = self.at(action.start.meta.path)
             place = next(index for index, other in enumerate(here) if other is action)
-            later = [a for a in here[place + 1 :] if a.start.key == action.start.key]
+            later = [a for a in here[place + 1 :] if a.start.call == action.start.call]
             if action.may_have_happened:
                 later = [a for a in later if a.may_have_happened]
             if action.outcome == "ok" or not later:
@@ -147,19 +167,27 @@ class Writes:
         action = self._last_to_count(key)
         return action if action and action.outcome != "ok" else None
 
+    def open(self, key: str) -> list[Action]:
+        """All such starts, in order: one for each meaning that the call has had."""
+        found: dict[str, Action] = {}
+        for action in takewhile(lambda action: action.outcome != "ok", reversed(self.of(key))):
+            if action.may_have_happened:
+                found.setdefault(action.start.meaning, action)
+        return list(reversed(found.values()))
+
     def doubts(self) -> list[Action]:
-        return [action for key in self._by_key if (action := self.doubt(key))]
+        return [action for key in self._by_key for action in self.open(key)]
 
     def applied(self, key: str) -> Action | None:
         action = self._last_to_count(key)
         return action if action and action.outcome == "ok" else None
 
-    def to_hold(self, key: str, path: str, attempt: str, turn: int) -> Action | None:
+    def to_hold(self, key: str, path: str, attempt: str) -> Action | None:
         """The applied write that this call would repeat, unless the asker knows of it."""
         earlier = self.applied(key)
         if earlier is None or earlier.start.effect != "write" or earlier in self.at(path):
             return None
-        if earlier.held and earlier.held[0] == attempt and earlier.held[1] < turn:
+        if attempt in earlier.held and earlier.held[attempt] < self._turns.get(attempt, 0):
             return None
         if earlier.verification == "failed" or not (earlier.told and earlier.told.status == "ok"):
             return earlier
@@ -170,6 +198,7 @@ class Writes:
 
     def idempotency_key(self, salt: str, key: str) -> str:
         """The same until the call succeeds, also from one turn to the next."""
-        successes, actions = self._successes.get(key, 0), self.of(key)
+        running, actions = self._running.get(key), self.of(key)
+        successes = running.round if running else self._successes.get(key, 0)
         inherited = actions[0].start.idempotency_key if actions and not successes else ""
         return inherited or digest(salt, key, str(successes))

@@ -11,6 +11,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import chain
 from sys import modules, stdlib_module_names
 
 from fourfold.tools.tool import OutcomeUnknownError, ToolError
@@ -35,6 +36,7 @@ _SQLITE_IO_ERROR = 10
 _ABOUT_IO = re.compile(
     "Timeout|TimedOut|Connect|Disconnect|Network|Transport|Gateway|Cancel|Unknown"
 )
+_REDIRECTING = ("resolve_redirects", "http_error_302")  # requests, urllib
 _LONGEST_CHAIN = 32
 
 
@@ -60,10 +62,33 @@ def _proves(error: BaseException, home: str) -> bool:
         return not isinstance(error, OutcomeUnknownError)
     if isinstance(error, BaseExceptionGroup):
         return all(_proves(inner, home) for inner in error.exceptions)
-    return all(
-        any(_is_proof(link, home) for link in links) or all(_is_own(link, home) for link in links)
-        for links in _incidents(error, home)
-    )
+    return all(_changed_nothing(links, home) for links in _incidents(error, home))
+
+
+def _changed_nothing(links: list[BaseException], home: str) -> bool:
+    if any(_is_proof(link, home) for link in links):
+        return not any(_follows_a_write(link, home) for link in links)
+    return all(_is_own(link, home) for link in links)
+
+
+def _follows_a_write(error: BaseException, home: str) -> bool:
+    """An HTTP client came to this error by a redirect or a retry, after a request that may have
+    been applied. Where no answer came, only the client's frames still tell."""
+    response = getattr(error, "response", None)
+    retries = getattr(getattr(response, "raw", None), "retries", None)  # urllib3
+    histories = [getattr(source, "history", None) for source in (error, response, retries)]
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name in _REDIRECTING:
+            return True
+        if not _is_own_module(frame.f_globals.get("__name__", ""), home):
+            names = frame.f_locals
+            histories += [names.get("history"), getattr(names.get("retries"), "history", None)]
+    for earlier in chain.from_iterable(h for h in histories if isinstance(h, list | tuple)):
+        status = getattr(earlier, "status_code", None) or getattr(earlier, "status", None)
+        cause = getattr(earlier, "error", None)
+        if not (_is_proof(cause, home) if cause else _is_refusal(status)):
+            return True
+    return False
 
 
 def _incidents(error: BaseException | None, home: str) -> Iterator[list[BaseException]]:
@@ -91,8 +116,12 @@ def _is_proof(error: BaseException, home: str) -> bool:
         return not state.startswith(_SQL_IN_DOUBT)
     if code := getattr(error, "sqlite_errorcode", None):
         return bool(code & 0xFF != _SQLITE_IO_ERROR)
-    # After a 5xx the server, or one behind it, may have done the work.
-    return isinstance(status := _http_status(error), int) and 400 <= status < 499
+    return _is_refusal(_http_status(error))
+
+
+def _is_refusal(status: object) -> bool:
+    """After a 5xx the server, or one behind it, may have done the work."""
+    return isinstance(status, int) and 400 <= status < 499
 
 
 def _http_status(error: BaseException) -> object:

@@ -4,6 +4,7 @@ import pytest
 from pydantic import BaseModel
 from scenarios import after
 from scripts import model, plan, step
+from till import CHARGE, SHIP, Till, approve_all, cut_short, playing, ship
 
 from fourfold import Act, Agent, ConfigurationError, Limits, ReplayError, ToolContext, tool
 from fourfold.stores import MemoryStore
@@ -133,3 +134,31 @@ async def test_thinking_that_a_new_prompt_voids_is_not_sent_and_no_result_is_los
     restated, next_round = server.requests[2:4]
     assert "A1 line 499" in str(restated) and "tool_use" not in str(restated["messages"])
     assert "thinking" in str(next_round["messages"][-2])
+
+
+@pytest.mark.parametrize(("is_denied", "status"), [(True, "completed"), (False, "waiting")])
+async def test_a_question_stands_when_the_tool_stops_asking(is_denied, status):
+    till = Till()
+    agent = Agent(playing(CHARGE), tools=[till.tool(approval=True)])
+    (question,) = (await agent.run("Charge A1", run_id="r")).approvals
+    if is_denied:
+        await agent.deny("r", question.id)
+    result = await agent.replace(tools=[till.tool()]).resume("r")
+    assert (result.status, till.charges) == (status, [])
+
+
+async def test_an_interrupted_write_stays_unknown_when_its_tool_is_gone():
+    till = Till("hangs")
+    agent = Agent(playing(CHARGE), tools=[till.tool(), ship])
+    await cut_short(agent, lambda: till.charges)
+    result = await agent.replace(tools=[ship]).resume("r")
+    assert [write.outcome for write in result.writes] == ["unknown"]
+
+
+@pytest.mark.parametrize("narrower", [{"tools": [ship]}, {"limits": Limits(tool_calls=1)}])
+async def test_a_resumed_run_gains_no_tool_and_no_higher_limit(narrower):
+    till = Till()
+    agent = Agent(playing(SHIP, CHARGE), tools=[ship, till.tool()])
+    await approve_all(agent, await agent.replace(**narrower).run("Ship A1", run_id="r"))
+    result = await agent.resume("r")
+    assert [write.tool for write in result.writes] == ["ship"]

@@ -3,10 +3,10 @@
 import asyncio
 import itertools
 import random
-import selectors
 from collections import Counter
 
 import httpx
+from clock import InstantLoop
 
 from fourfold.errors import ModelError
 from fourfold.history import History
@@ -16,19 +16,8 @@ _paths = itertools.count()
 DONE = {"choices": [{"message": {"content": "Done."}, "finish_reason": "stop"}]}
 
 
-class Clock(selectors.DefaultSelector):
-    now = 0.0
-
-    def select(self, timeout=None):
-        assert timeout is not None, "everyone waits, and no timer is set"
-        self.now += timeout + 1e-7
-        return super().select(0)
-
-
 def simulate(main, monkeypatch):
-    clock = Clock()
-    loop = asyncio.SelectorEventLoop(clock)
-    loop.time = lambda: clock.now
+    loop = InstantLoop()
     for module in ("gate", "patience", "remote"):
         monkeypatch.setattr(f"fourfold.models.{module}.monotonic", loop.time)
     monkeypatch.setattr("fourfold.models.remote.random", random.Random(1))

@@ -1,9 +1,12 @@
 import asyncio
 
+import pytest
+from clock import instantly
 from scripts import results
 from support import observations
+from till import CHARGE, Till, playing, results_in
 
-from fourfold import ActionStarted, Agent, Context, Limits, tool
+from fourfold import Act, ActionStarted, Agent, ConfigurationError, Context, Limits, tool
 from fourfold.strategies import think
 from fourfold.testing import ScriptedModel, call
 
@@ -68,3 +71,47 @@ async def test_a_users_strategy_is_a_coroutine_over_the_context():
 
     agent = Agent(ScriptedModel("4", "5", "4"), strategy=vote, output_type=int)
     assert (await agent.run("2+2")).output == 4
+
+
+async def test_it_keeps_to_its_own_limits():
+    till = Till()
+    charges = playing(*[call("charge", order=f"A{n}") for n in range(10)])
+    billing = Agent(charges, name="billing", tools=[till.tool()], limits=Limits(tool_calls=2))
+    result = await Agent(playing(call("billing", task="All")), tools=[billing.as_tool()]).run("Go")
+    assert (result.status, till.charges) == ("completed", ["A0", "A1"])
+
+
+async def test_one_that_wrote_before_the_budget_ran_out_is_not_called_not_run():
+    billing = Agent(playing(CHARGE), name="billing", tools=[Till().tool()])
+    llm = playing(call("billing", task="Charge A1"))
+    agent = Agent(llm, tools=[billing.as_tool()], limits=Limits(steps=2))
+    assert (await agent.run("Go", conversation="c")).reason == "step_limit"
+    assert "already been made" in results_in(await agent.history("c"))[0]
+
+
+@pytest.mark.parametrize(
+    ("limit", "reason", "cost"), [(1, "cost_limit", 1.2), (99, "answered", 14.1)]
+)
+@instantly
+async def test_many_work_at_once_as_far_as_the_cost_limit_has_room(limit, reason, cost):
+    scout = Agent(playing(price=0.3, latency=1), name="scout")
+    llm = playing([call("scout", task=f"Look at {n}") for n in range(45)], price=0.3)
+    result = await Agent(llm, tools=[scout.as_tool()], limits=Limits(cost=limit)).run("Look")
+    assert (result.reason, result.usage.cost) == (reason, pytest.approx(cost))
+    assert asyncio.get_running_loop().time() < 2  # In simulated seconds.
+
+
+async def test_the_name_of_a_branch_is_free_only_once_its_result_is_taken():
+    till = Till()
+
+    async def strategy(ctx):
+        async with ctx.concurrently() as group:
+            for _ in range(2):
+                group.start("step", lambda branch: branch.ask(Act(call=CHARGE)))
+                with pytest.raises(ConfigurationError, match="its own name"):
+                    group.start("step", lambda branch: branch.now())
+                await group.next()
+        return "done"
+
+    result = await Agent(playing(), tools=[till.tool()], strategy=strategy).run("Go")
+    assert (result.status, till.charges) == ("completed", ["A1", "A1"])

@@ -7,10 +7,12 @@ from typing import Any
 
 from fourfold.history import ToolCall
 from fourfold.messages import ActionEnded, Approval, Decided, Observation
+from fourfold.messages.base import ancestors
 from fourfold.runtime.actions.perform import confirm
 from fourfold.runtime.boundary.stops import Halt, Waiting
 from fourfold.runtime.context import Context
 from fourfold.state.call_keys import spelled_key
+from fourfold.state.wording import describe_call
 from fourfold.state.writes import Action
 from fourfold.support.values import digest
 from fourfold.tools import Tool
@@ -75,7 +77,9 @@ async def recover(
             kind="unknown_outcome",
         )
     decided = await _decided(ctx, question)
-    is_found = not decided and tool and tool.check and (await confirm(ctx, made)).passed
+    # After a deploy that changes what the arguments mean, the check would look for another call.
+    can_check = tool and tool.check and doubt.start.meaning in ("", tool.meaning(made.arguments))
+    is_found = not decided and can_check and (await confirm(ctx, made)).passed
     if doubt.outcome != "unknown":
         return None
     if is_found:
@@ -88,6 +92,17 @@ async def recover(
     return Observation(call=call, text=text) if decided.yes else None
 
 
+async def with_passed_over(ctx: Context, seen: Observation) -> Observation:
+    """Name the approved calls inside this one that it ended without: a sub-agent's, say."""
+    for question in ctx.run.state.approvals.within(ctx.path):
+        if question.kind == "approval" and question.meta.path != ctx.path:
+            decided = await _decided(ctx, question)
+            if decided and decided.yes:
+                call = describe_call(ToolCall(name=question.tool, arguments=question.arguments))
+                seen = seen.but(notes=(*seen.notes, f"Not run, although approved: {call}"))
+    return seen
+
+
 async def _decided(ctx: Context, question: Approval) -> Decided | None:
     approvals = ctx.run.state.approvals
     is_open = question.id in approvals.asked and question.id not in approvals.decided
@@ -97,5 +112,6 @@ async def _decided(ctx: Context, question: Approval) -> Decided | None:
 
 
 async def _wait_for(ctx: Context, question: Approval) -> Decided:
-    await ctx.record(question)
+    if ctx.run.answered.isdisjoint((ctx.path, *ancestors(ctx.path))):  # Or nobody would come back.
+        await ctx.record(question)
     raise Waiting

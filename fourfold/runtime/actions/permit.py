@@ -18,7 +18,7 @@ from fourfold.runtime.boundary.call_lock import CallLock
 from fourfold.runtime.boundary.stops import Abandoned, Refused, Waiting
 from fourfold.runtime.bus.routing import Route
 from fourfold.runtime.context import Context
-from fourfold.state.call_keys import NO_SUCH_TOOL
+from fourfold.state.call_keys import NO_SUCH_TOOL, meanings_of
 from fourfold.state.wording import describe_call
 from fourfold.state.writes import Action
 from fourfold.support.values import shorten
@@ -36,7 +36,15 @@ async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
     except Refused as refusal:
         text = f"{permit.fate()}: {refusal}"
         seen = Observation(call=request.call, status="refused", text=text)
-    if not (permit.key and isinstance(seen, Observation)):
+    if permit.pause:  # An interceptor that catches everything must not make it an answer.
+        raise permit.pause
+    if route.interceptors:
+        ctx.run.answered.add(ctx.path)
+    if not isinstance(seen, Observation):
+        return seen
+    if ctx.run.state.approvals.unreached:
+        seen = await people.with_passed_over(ctx, seen)
+    if not permit.key:
         return seen
     if route.interceptors:
         seen = seen.but(key=permit.key, effect=permit.effect)
@@ -59,6 +67,7 @@ class _Permit:
     key = ""
     tool: Tool | None = None
     effect: Effect | None = None
+    pause: Waiting | Abandoned | None = None
     _has_run = False
 
     def __init__(self, ctx: Context, written: ToolCall, asked: ToolCall, route: Route) -> None:
@@ -74,7 +83,7 @@ class _Permit:
         """By the number of its start: each action that the interceptors have been told of."""
 
     def fate(self) -> str:
-        outcomes = {action.outcome for action in self._writes.at(self._ctx.path)}
+        outcomes = {action.outcome for action in self._writes.within(self._ctx.path)}
         if outcomes & {"running", "unknown"}:
             return "The call may have been applied, and its result is withheld"
         has_run = self._has_run or "ok" in outcomes
@@ -85,26 +94,24 @@ class _Permit:
         effect = (tool.effect or "write") if tool else None
         if tool and tool.delegates:
             effect = "read"  # Its own calls are counted, one by one.
-        call = _Call(request, tool, self._meanings(tool, request.call))
+        call = _Call(request, tool, meanings_of(tool, request.call, self._asked) if tool else ())
         self._check_is_same_action(call)
         self._name(call)
         self.tool, self.effect = tool, effect
-        seen = await self._objection(call) or await self._make(call)
+        try:
+            seen = await self._objection(call) or await self._make(call)
+        except (Waiting, Abandoned) as pause:
+            self.pause = pause
+            raise
         self.key = call.key
         return seen.but(key=call.key, effect=effect)
-
-    def _meanings(self, tool: Tool | None, call: ToolCall) -> tuple[str, ...]:
-        if tool is None:
-            return ()
-        is_rewritten = call is not self._asked and call.name == self._asked.name
-        calls = (call, self._asked) if is_rewritten else (call,)
-        return tuple([tool.meaning(each.arguments) for each in calls])
 
     def _name(self, call: _Call) -> None:
         ctx, made = self._ctx, call.request.call
         call.own = [a for a in self._writes.at(ctx.path) if a.start.call.name == made.name]
-        if call.own:
-            call.key = call.own[0].start.key
+        keys = [a.start.key for a in call.own if not call.tool or self._writes.doubt(a.start.key)]
+        if keys:
+            call.key = keys[0]
         elif call.tool:
             spelled = self._written if made is self._asked else made  # As stored keys have it.
             call.key = ctx.run.keys.key(ctx.agent, call.tool, spelled, call.meanings)
@@ -163,7 +170,8 @@ class _Permit:
         ctx, made = self._ctx, call.request.call
         for action in call.own:  # One request makes a write once, however often it is passed on.
             start = action.start
-            is_this = start.meaning == call.meanings[0] if call.meanings else True
+            before, now = start.call.arguments, made.arguments
+            is_this = all(before.get(name) == now.get(name) for name in self._asked.arguments)
             if action.outcome == "ok" and (is_this or start.seq not in self._reported):
                 lost = Observation(call=made, text=_RESULT_LOST, verification=action.verification)
                 return self._reported.setdefault(start.seq, lost)
@@ -175,10 +183,11 @@ class _Permit:
                 "Read the current state, or report that a person must check."
             )
             return Observation(call=made, status="refused", text=text)
-        if call.request.again or ctx.rehearsal:
+        earlier = self._writes.to_hold(call.key, ctx.path, ctx.attempt_id)
+        # A search puts back only what it changed itself.
+        if not earlier or call.request.again or (ctx.rehearsal and not earlier.is_inherited):
             return None
-        earlier = self._writes.to_hold(call.key, ctx.path, ctx.attempt_id, ctx.run.state.turn)
-        return _held(made, earlier) if earlier else None
+        return _held(made, earlier)
 
     async def _make(self, call: _Call) -> Observation:
         ctx, tool = self._ctx, call.tool
@@ -227,6 +236,7 @@ class _Permit:
             declared=effect != "read" and bool(tool.effect or tool.verify),
             asked=None if made is self._asked else self._asked,
             meaning=call.meanings[0],
+            aliases=call.meanings[1:],
         )
 
 

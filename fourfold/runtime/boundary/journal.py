@@ -80,6 +80,7 @@ class Journal:
         self._pending: list[tuple[bytes, Event, context.Context]] = []
         self._writer: asyncio.Task[None] | None = None
         self._failure: StoreError | None = None
+        self._is_released = False
         self._heartbeat: asyncio.TimerHandle | None = None
         if not store.immediate:
             self._beat(renew=False)
@@ -107,8 +108,7 @@ class Journal:
             self._writer = asyncio.create_task(self._write_all())
 
     def _add(self, event: Event) -> None:
-        if self._failure:
-            raise self._failure
+        self._check()
         entry = event.to_json()
         self._pending.append((entry, event, context.get_current()))
         self.events.add(event, entry)
@@ -122,8 +122,13 @@ class Journal:
         while self._heartbeat and self._cancel and not self._failure and time.time() > self._lease:
             self._writer = self._writer or asyncio.create_task(self._write_all())
             await asyncio.shield(self._writer)
+        self._check()
+
+    def _check(self) -> None:
         if self._failure:
             raise self._failure
+        if self._is_released:  # To a task that an interceptor left behind.
+            raise lease_lost(self.key)
 
     async def decision(self, approval_id: str) -> Decided | None:
         return await decisions.decision(self.store, self.key, approval_id)
@@ -131,15 +136,15 @@ class Journal:
     async def release(self, release: Release, last: Event | None = None) -> None:
         """Write what is left, and the last event, in the step that lets the run go."""
         self.stop()
-        if self._writer:
-            await settle([self._writer])
         if last:
             self._add(last)
+        self._is_released = True
+        if self._writer:
+            await settle([self._writer])
         if not self._failure:
             await self._write(release)
         if self._failure:
             raise self._failure
-        self._failure = lease_lost(self.key)  # For a task that an interceptor left behind.
 
     def stop(self) -> None:
         self._cancel = None

@@ -7,7 +7,7 @@ from typing import Any
 
 from fourfold.errors import ReplayError
 from fourfold.messages import Act, Event, Halted, Noted, Observation, Request
-from fourfold.messages.base import ancestors
+from fourfold.messages.base import ancestors, is_within
 from fourfold.runtime.boundary.position import ActiveRun, Position
 from fourfold.runtime.boundary.stops import Abandoned
 from fourfold.state.wording import describe_call
@@ -73,6 +73,8 @@ async def check_not_skipped(at: Position, key: str) -> None:
     for action in run.state.writes.of(key):
         path, idle = action.start.meta.path, 0
         if action.is_inherited or action.start.effect != "write":
+            continue
+        if not is_within(at.path, action.scope):  # Replay comes there only if that call runs again.
             continue
         while path in run.recorded and not is_replayed(run, path):
             left = len(run.recorded)

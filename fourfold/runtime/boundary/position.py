@@ -57,6 +57,8 @@ class ActiveRun:
         self.recorded: dict[str, int] = {}
         """By path: where the journal has a reply that this process has not yet replayed."""
         self.replayed: set[str] = set()
+        self.answered: set[str] = set()
+        """The paths of the calls that interceptors have answered. They may have left work going."""
         self.task = asyncio.current_task()
         self.interrupt: Callable[[], object] = lambda: None
         self.pausing = False

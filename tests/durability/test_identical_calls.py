@@ -1,0 +1,174 @@
+"""A call is the same call whoever asks for it, in whichever turn, spelling or version."""
+
+import asyncio
+from decimal import Decimal
+
+import pytest
+from clock import instantly
+from scripts import in_turn, model
+from support import observations
+from till import CHARGE, Till, cut_short, playing
+
+from fourfold import Act, Agent, ConflictError, Context, ToolContext, Verifier, tool
+from fourfold.stores import MemoryStore
+from fourfold.strategies import LATS
+from fourfold.testing import call
+
+IN_DOLLARS, IN_EUROS = (call("charge", order="A1", currency=c) for c in ("usd", "eur"))
+
+
+def by_default(till, default, effect="idempotent", **options):
+    async def charge(ctx: ToolContext, order: str, currency: str = default):
+        return await till.charge(ctx, f"{order} in {currency}")
+
+    return [tool(charge, effect=effect, **options)]
+
+
+@pytest.mark.parametrize("replies", [(CHARGE, CHARGE), ([CHARGE, CHARGE],)])
+async def test_a_later_turn_cannot_insist_on_a_plain_function_of_unknown_outcome(replies):
+    till = Till("times out")
+    agent = Agent(playing(CHARGE), tools=[till.charge])
+    await agent.run("Charge A1", conversation="c")
+    result = await agent.replace(model=playing(*replies)).run("Again", conversation="c")
+    assert (result.reason, till.charges) == ("unknown_outcome", ["A1"])
+
+
+async def test_an_unknown_outcome_does_not_block_another_write_in_the_next_turn():
+    till = Till("times out")
+    agent = Agent(playing(CHARGE), tools=[till.charge])
+    await agent.run("Charge A1", conversation="c")
+    await agent.replace(model=playing(call("charge", order="B2"))).run("B2", conversation="c")
+    assert till.charges == ["A1", "B2"]
+
+
+async def test_a_sub_agent_does_not_repeat_its_callers_write_of_unknown_outcome():
+    till = Till("times out")
+    billing = Agent(playing(CHARGE), name="billing", tools=[till.tool()])
+    llm = playing(CHARGE, call("billing", task="Charge A1"))
+    await Agent(llm, tools=[till.tool(), billing.as_tool()]).run("Charge A1")
+    assert till.charges == ["A1"]
+
+
+@pytest.mark.parametrize("kind", [Decimal, int | None])
+async def test_a_number_of_any_type_is_the_same_as_a_string(kind):
+    paid = []
+
+    async def pay(amount: kind):
+        paid.append(amount)
+        raise TimeoutError
+
+    await Agent(playing(call("pay", amount=25), call("pay", amount="25")), tools=[pay]).run("Pay")
+    assert paid == [25]
+
+
+async def test_a_run_id_that_memory_has_dropped_does_not_make_its_write_again():
+    till = Till()
+    agent = Agent(playing(CHARGE), tools=[till.tool()], store=MemoryStore(keep_runs=2))
+    await agent.run("Charge A1", run_id="order-A1")
+    for _ in range(5):
+        await agent.replace(model=playing()).run("Hello")
+    with pytest.raises(ConflictError):
+        await agent.run("Charge A1", run_id="order-A1")
+    assert till.charges == ["A1"]
+
+
+async def test_only_its_own_thinking_shows_that_an_attempt_knows_of_a_held_write():
+    till, scout = Till(), Agent(playing(), name="scout").as_tool()
+    turns = in_turn(CHARGE, "no", [CHARGE, call("scout", task="Look"), CHARGE], "yes")
+    check = Verifier(check=lambda answer: answer == "yes")
+    tools = [till.tool(), scout]
+    result = await Agent(model(think=turns), tools=tools, strategy="reflexion", actors=[check]).run(
+        "Charge A1"
+    )
+    assert [seen.status for seen in observations(result)] == ["ok", "held", "ok", "held"]
+
+
+async def test_a_search_does_not_repeat_an_earlier_turns_write_that_a_person_confirms():
+    till = Till("times out")
+    agent = Agent(playing(CHARGE), tools=[till.tool()])
+    await agent.run("Charge A1", conversation="c")
+    search = LATS(children=1, rollouts=1, depth=1, snapshot=lambda: 0, restore=lambda _: None)
+    llm = model(think=[CHARGE, CHARGE], appraise="")
+    agent = agent.replace(model=llm, strategy=search)
+    waiting = await agent.run("Again", conversation="c")
+    await agent.settle(waiting.run_id, waiting.approvals[0].id, happened=True)
+    await agent.resume(waiting.run_id)
+    assert till.charges == ["A1"]
+
+
+async def test_a_check_that_would_look_for_another_call_after_a_deploy_settles_nothing():
+    till = Till("hangs")
+    options = {"effect": "write", "verify": lambda currency: currency == "eur"}
+    agent = Agent(playing(CHARGE), tools=by_default(till, "usd", **options))
+    await cut_short(agent, lambda: till.charges)
+    result = await agent.replace(tools=by_default(till, "eur", **options)).resume("r")
+    assert result.reason == "unknown_outcome"
+
+
+async def test_a_write_inside_an_interrupted_tool_does_not_stop_the_resume():
+    till = Till()
+
+    async def checkout(ctx: Context):
+        await ctx.ask(Act(call=CHARGE))
+        await till.charge(ctx, "postage")
+
+    async def both(ctx):
+        asks = [lambda at, c=c: at.ask(Act(call=c)) for c in (call("checkout"), CHARGE)]
+        await ctx.gather(asks)
+        return "done"
+
+    till.fates = [None, "hangs"]
+    agent = Agent(playing(), tools=[checkout, till.tool()], strategy=both)
+    await cut_short(agent, lambda: "postage" in till.charges)
+    assert (await agent.resume("r")).reason == "unknown_outcome"
+
+
+async def test_the_idempotency_key_outlasts_a_turn_but_not_a_success_or_a_conversation():
+    till = Till("times out", "times out", "times out")
+    agent = Agent(playing(CHARGE), tools=[till.tool(effect="idempotent")])
+    for owner, conversation in [("one", "c"), ("two", "c"), *[("one", "d")] * 3]:
+        await agent.run("Charge A1", owner=owner, conversation=conversation)
+    assert [till.keys.index(key) for key in till.keys] == [0, 1, 2, 2, 4]
+
+
+async def test_the_idempotency_key_outlasts_a_deploy_that_changes_a_default():
+    till = Till("hangs")
+    agent = Agent(playing(IN_DOLLARS), tools=by_default(till, "usd"))
+    await cut_short(agent, lambda: till.charges)
+    await agent.replace(tools=by_default(till, "eur")).resume("r")
+    assert till.keys == till.keys[:1] * 2
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "last", "same_as"),
+    [([CHARGE, IN_EUROS], [], IN_EUROS, 1), ([CHARGE], [CHARGE], IN_DOLLARS, 0)],
+)
+async def test_a_changed_default_does_not_mix_up_the_keys_of_two_doubts(first, then, last, same_as):
+    till = Till("times out", "times out")
+    agent = Agent(playing(*first), tools=by_default(till, "usd"))
+    await agent.run("Charge", conversation="c")
+    for replies in (then, [last]):
+        later = agent.replace(model=playing(*replies), tools=by_default(till, "eur"))
+        await later.run("Again", conversation="c")
+    assert till.keys[2] == till.keys[same_as]
+
+
+@instantly
+async def test_an_interrupted_call_keeps_its_key_although_another_branch_succeeds_first():
+    till = Till("hangs")
+
+    async def ask(delay, at):
+        await asyncio.sleep(delay)
+        return await at.ask(Act(call=CHARGE))
+
+    def racing(*delays):
+        async def race(ctx):
+            await ctx.gather([lambda at, delay=delay: ask(delay, at) for delay in delays])
+            return "done"
+
+        return race
+
+    agent = Agent(playing(), tools=[till.tool(effect="idempotent")], strategy=racing(0, 1))
+    await cut_short(agent, lambda: till.charges)
+    await agent.replace(strategy=racing(1, 0)).resume("r")
+    assert till.keys == till.keys[:1] * 3
