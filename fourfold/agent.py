@@ -4,67 +4,49 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Self, TypedDict, Unpack
+from typing import Any, Generic, Self, Unpack
 
-from pydantic_core import to_jsonable_python
 from typing_extensions import TypeForm
 
 from fourfold.errors import ConfigurationError
-from fourfold.history import ChatMessage, Media
-from fourfold.messages import Decided, Event, RunEnded, RunStarted
+from fourfold.history import ChatMessage
+from fourfold.messages import Decided, Event, RunEnded
 from fourfold.models import Model, resolve_model
-from fourfold.runtime.agent_parts import DEFAULT_RULES, DRAIN_SECONDS, AgentParts, Strategy
+from fourfold.runtime.agent_parts import DEFAULT_RULES, DRAIN_SECONDS, AgentParts
 from fourfold.runtime.boundary.journal import read_events
 from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
 from fourfold.runtime.output_type import OutputType
-from fourfold.runtime.runs.answers import answer_of, decide
-from fourfold.runtime.runs.claims import Purpose, orphans
+from fourfold.runtime.runs.answers import answer_of, decide, send
+from fourfold.runtime.runs.claims import orphans
+from fourfold.runtime.runs.orders import Order, RunOptions, Task, as_tools, order_of
 from fourfold.runtime.runs.registry import RunRegistry, checked_id
 from fourfold.runtime.runs.replay import replay
 from fourfold.runtime.runs.solve import delegate
 from fourfold.runtime.runs.stream import Stream, attend
 from fourfold.runtime.runs.task import RunTask
-from fourfold.runtime.turns.conversation import Turn
-from fourfold.runtime.turns.records import imported
+from fourfold.runtime.turns.answering import Strategy
+from fourfold.runtime.turns.conversation import Turn, as_said
 from fourfold.state.budget import Limits
 from fourfold.state.guard import Guard
 from fourfold.state.result import Output, Result
 from fourfold.stores import resolve_store
-from fourfold.stores.base import RunKey, Store
+from fourfold.stores.base import Store
 from fourfold.strategies import resolve_strategy
 from fourfold.support.lifecycle import awaited
-from fourfold.support.values import MAX_NESTING, encodable, nesting
 from fourfold.telemetry import Telemetry
 from fourfold.telemetry.logs import log
 from fourfold.tools import Tool, Toolset, tool
-from fourfold.tools.callback import Deps
+from fourfold.tools.callback import Callback, Deps
 
-Task = str | Sequence[str | Media]
-MAX_TASK_CHARS = 16_000_000
+__all__ = ["Agent", "RunOptions", "Task"]
+Guardrail = Callable[..., str | Awaitable[str | None] | None]
 _LIMITS, _GUARD = Limits(), Guard()
-
-
-class RunOptions(TypedDict, Generic[Deps], total=False):
-    conversation: str | None
-    """Carries history from turn to turn. Turns of one conversation run one after another."""
-    history: Iterable[ChatMessage | Mapping[str, Any]] | None
-    """Earlier messages from your own records, to begin with."""
-    deps: Deps
-    """Reaches tools through their context. It is never stored."""
-    run_id: str | None
-    """Starting an id that exists joins that run, or returns its result."""
-    owner: str | None
-    """Scopes the ids, so that one user's cannot reach another's runs."""
-    parameters: Mapping[str, Any] | None
-    """Named JSON values for a flow's templates."""
-    revive: bool
-    """When resuming: go on even with a run that was cancelled on purpose, or set aside."""
 
 
 class Agent(Generic[Output, Deps]):
@@ -85,23 +67,28 @@ class Agent(Generic[Output, Deps]):
         actors: Iterable[Actor] = (),
         output_type: TypeForm[Output] = str,  # type: ignore[assignment]
         deps_type: type[Deps] | None = None,
+        input_guardrails: Iterable[Guardrail] = (),
+        output_guardrails: Iterable[Guardrail] = (),
         limits: Limits = _LIMITS,
         guard: Guard | None = _GUARD,
         store: Store | str | None = None,
         telemetry: Telemetry | None = None,
     ) -> None:
         """`deps_type` is for type checkers alone."""
+        input_guardrails, output_guardrails = tuple(input_guardrails), tuple(output_guardrails)
         given: dict[str, Any] = {k: v for k, v in locals().items() if k != "self"}
         parts = AgentParts(
             name=checked_id("name", name),
             model=resolve_model(model),
             instructions=instructions,
             rules=rules,
-            declared=[t if isinstance(t, Tool | Toolset) else tool(t) for t in tools],
+            declared=as_tools(tools),
             strategy=resolve_strategy(strategy),
             actors=tuple(actors),
             output=None if output_type in (None, str) else OutputType(output_type),
             limits=limits,
+            input_guardrails=list(map(Callback, input_guardrails)),
+            output_guardrails=list(map(Callback, output_guardrails)),
         )
         self.registry = RunRegistry(parts, resolve_store(store), guard, telemetry or Telemetry())
         """Finds and follows this agent's runs, for code that hosts them."""
@@ -178,16 +165,21 @@ class Agent(Generic[Output, Deps]):
         return resumed
 
     async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
-        return await attend(
-            RunTask(self.registry, *self.request(task, options), deps=options.get("deps"))
-        )
+        return await attend(RunTask(self.registry, order_of(self.registry, task, options)))
+
+    def run_sync(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
+        """`run`, for code that has no event loop. Any number of threads may call it at once."""
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            raise ConfigurationError("an event loop is running here, so use `await agent.run(...)`")
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(self.run(task, **options))
 
     def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Stream[Output]:
         """A run with its events, for `async with`. With None for a task it resumes `run_id`."""
-        key, purpose, start = self.request(task, options)
-        feed, deps = Feed(partial(self.store.read, key)), options.get("deps")
-        launch = partial(RunTask, self.registry, key, purpose, start, deps=deps, feed=feed)
-        return Stream(key.run_id, feed, launch)
+        order = order_of(self.registry, task, options)
+        feed = Feed(partial(self.store.read, order.key))
+        return Stream(order.key.run_id, feed, partial(RunTask, self.registry, order, feed=feed))
 
     async def resume(
         self,
@@ -195,23 +187,26 @@ class Agent(Generic[Output, Deps]):
         *,
         deps: Deps | None = None,
         owner: str | None = None,
+        model: Model | str | None = None,
+        limits: Limits | None = None,
+        tools: Iterable[Tool | Toolset | Callable[..., Any]] | None = None,
         revive: bool = False,
     ) -> Result[Output]:
         """Go on from the journal. No finished model or tool call is made again. A run that was
-        cancelled on purpose, or set aside, stays so, unless `revive` is True."""
-        options: Any = {"run_id": run_id, "deps": deps, "owner": owner, "revive": revive}
+        cancelled on purpose stays so, unless `revive` is True."""
+        options: Any = {k: v for k, v in locals().items() if k != "self"}
         return await self.run(None, **options)  # type: ignore[arg-type]
 
     async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
         """Begin a run that outlives its caller, and return its id. With None for a task it
         resumes `run_id`."""
-        key, purpose, start = self.request(task, options)
-        start = start and start.but(detached=True)
-        running = RunTask(self.registry, key, purpose, start, deps=options.get("deps"))
+        order = order_of(self.registry, task, options)
+        start = order.start and order.start.but(detached=True)
+        running = RunTask(self.registry, order._replace(start=start))
         await running.admitted.wait()
         if running.task.done() and not running.was_held:
             running.task.result()
-        return key.run_id
+        return order.key.run_id
 
     async def events(
         self, run_id: str, *, after: int = 0, owner: str | None = None
@@ -242,18 +237,23 @@ class Agent(Generic[Output, Deps]):
 
     async def cancel(self, run_id: str, *, owner: str | None = None) -> Result[Output]:
         """End a run that could go on, whichever process has it. A retry will not take it up."""
-        return await attend(RunTask(self.registry, self.registry.key(run_id, owner), "cancel"))
+        return await attend(
+            RunTask(self.registry, Order(self.registry.key(run_id, owner), "cancel"))
+        )
 
     async def approve(
         self,
         run_id: str,
         approval_id: str,
         *,
+        arguments: Mapping[str, Any] | None = None,
         by: str | None = None,
         owner: str | None = None,
     ) -> None:
-        """Let a waiting call run. `by` records who decided."""
-        await self.decide(run_id, owner, "approve", answer_of(approval_id, True, by))
+        """Let a waiting call run, with other `arguments` if they are given. `by` records who
+        decided."""
+        decided = answer_of(approval_id, True, by, arguments=arguments)
+        await self.decide(run_id, owner, "approve", decided)
 
     async def deny(
         self,
@@ -279,16 +279,36 @@ class Agent(Generic[Output, Deps]):
         """Say whether an interrupted write was applied. If it was not, `resume` makes it."""
         await self.decide(run_id, owner, "settle", answer_of(approval_id, happened, by))
 
+    async def answer(
+        self,
+        run_id: str,
+        approval_id: str,
+        result: Any,
+        *,
+        by: str | None = None,
+        owner: str | None = None,
+    ) -> None:
+        """Give the result of a call of an external tool: text, or any JSON value."""
+        await self.decide(run_id, owner, "answer", answer_of(approval_id, True, by, result=result))
+
     async def decide(self, run_id: str, owner: str | None, verb: str, decided: Decided) -> None:
         """What the methods above come down to."""
         async with self.store:
             await decide(self.registry, self.registry.key(run_id, owner), verb, decided)
 
+    async def send(
+        self, run_id: str, text: str, *, deps: Deps | None = None, owner: str | None = None
+    ) -> None:
+        """Add a user's message to a run that is working or waiting. `deps` are for input
+        guardrails."""
+        async with self.store:
+            await send(self.registry, self.registry.key(run_id, owner), text, deps)
+
     async def history(self, conversation: str, *, owner: str | None = None) -> list[ChatMessage]:
-        """A conversation as its next turn will see it."""
+        """What was said in a conversation, with the agent's calls and their results."""
         async with self.store:
             turns = await self.store.turns(*self.registry.key(conversation, owner))
-        return [message for turn in turns for message in Turn.model_validate_json(turn).messages]
+        return list(as_said(map(Turn.model_validate_json, turns)))
 
     def as_tool(self, *, name: str | None = None, description: str = "") -> Tool:
         """This agent as a tool of another. It works within the caller's run: same budget, guard,
@@ -305,9 +325,10 @@ class Agent(Generic[Output, Deps]):
             return parts.output.parse(answer) if parts.output else answer
 
         only_reads = all(
-            isinstance(t, Tool) and t.effect == "read" and not t.approval for t in parts.declared
+            isinstance(t, Tool) and t.effect == "read" and not (t.approval or t.external)
+            for t in parts.declared
         )
-        return tool(
+        made = tool(
             hand_over,
             name=name or self.name,
             description=description or f"Give {self.name} a task, with all that it needs to know.",
@@ -316,42 +337,15 @@ class Agent(Generic[Output, Deps]):
             delegates=True,
             resource=parts,
         )
+        return replace(made, returns=parts.output.schema if parts.output else {"type": "string"})
 
-    def request(
-        self, task: Task | None, options: RunOptions[Deps]
-    ) -> tuple[RunKey, Purpose, RunStarted | None]:
-        """What a call of `run` asks for, checked: the run, why it is taken, and its first entry."""
-        if unknown := options.keys() - RunOptions.__optional_keys__:
-            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-        run_id = options.get("run_id")
-        if task is None and run_id is None:
-            raise ConfigurationError("give a task, or the run_id of a run to resume")
-        run_id = os.urandom(12).hex() if run_id is None else run_id
-        key = self.registry.key(run_id, options.get("owner"))
-        if task is None:
-            return key, "revive" if options.get("revive") else "resume", None
-        return key, "start", self._start(task, options)
+    def as_handoff(self, *, description: str = "") -> Tool:
+        """A tool with which another agent gives this one the conversation. This one then answers,
+        and keeps the later turns."""
 
-    def _start(self, task: Task, options: RunOptions[Deps]) -> RunStarted:
-        parts = task if isinstance(task, list | tuple) else [task]
-        if not all(isinstance(part, str | Media) for part in parts):
-            raise ConfigurationError("a task is a string, or a list of strings and Media")
-        text = "\n\n".join([part for part in parts if isinstance(part, str)])
-        media = tuple(part for part in parts if isinstance(part, Media))
-        if not (text.strip() or media) or len(text) > MAX_TASK_CHARS:
-            raise ConfigurationError(
-                f"a task is not empty, and at most {MAX_TASK_CHARS} characters"
-            )
-        conversation = options.get("conversation")
-        history, parameters = options.get("history"), options.get("parameters")
-        if parameters and nesting(dict(parameters)) > MAX_NESTING:
-            raise ConfigurationError(f"parameters may be nested {MAX_NESTING} deep at most")
-        return RunStarted(
-            task=encodable(text),
-            media=media,
-            strategy=self.parts.strategy_name,
-            conversation=None if conversation is None else checked_id("conversation", conversation),
-            history=imported(history) if history else (),
-            has_deps=options.get("deps") is not None,
-            parameters=to_jsonable_python(parameters) if parameters else {},
-        )
+        async def hand_off() -> str:
+            return f"{self.name} has the conversation now."
+
+        description = description or f"Hand the conversation over to {self.name}."
+        made = tool(hand_off, name=self.name, description=description, effect="write")
+        return replace(made, delegates=True, resource=self.parts, hands_to=self.name)

@@ -77,6 +77,8 @@ class UserMessage(_Lean):
     role: Literal["user"] = "user"
     text: str
     media: tuple[Media, ...] = ()
+    by: Literal["user", "runtime", "summary"] = "user"
+    """A model is shown the runtime's words in the user's role too."""
 
 
 class AssistantMessage(_Lean):
@@ -144,6 +146,8 @@ class History:
         self.system = system
         self.tools = tools
         self.rewrites = -1
+        self.heard = 0
+        """How many of the messages that were sent into the run it has."""
         self.replace(messages)
 
     def replace(self, messages: Iterable[ChatMessage]) -> None:
@@ -160,12 +164,17 @@ class History:
         for message in messages:
             self.append(message)
 
-    def append(self, message: ChatMessage | str, *, is_bound: bool = True) -> None:
-        """Add a message. A plain string is the user's. Unless a reply `is_bound` to these very
-        messages, its thinking was signed for others, and is left out."""
+    def append(
+        self, message: ChatMessage | str, *, is_bound: bool = True, unsigned: bool = False
+    ) -> None:
+        """Add a message. A plain string is the runtime's. Unless a reply `is_bound` to these very
+        messages, its thinking was signed for others, and is left out. An `unsigned` one has
+        already lost it."""
         if isinstance(message, str):
-            message = UserMessage(text=message)
-        elif not is_bound and isinstance(message, AssistantMessage) and message.native:
+            message = UserMessage(text=message, by="runtime")
+        elif isinstance(message, AssistantMessage) and (
+            unsigned or (message.native and not is_bound)
+        ):
             if message.calls and self.unsigned is None:
                 self.unsigned = len(self.messages)
             message = message.portable()
@@ -197,7 +206,7 @@ class History:
         copy = History(system=self.system, tools=self.tools)
         copy.messages, copy.call_ids = self.messages.copy(), self.call_ids.copy()
         copy.digest, copy.size, copy._counted = self.digest, self.size, self._counted
-        copy.unsigned = self.unsigned
+        copy.unsigned, copy.heard = self.unsigned, self.heard
         copy._encoded = {key: parts.copy() for key, parts in self._encoded.items()}
         for message in messages:
             copy.append(message)

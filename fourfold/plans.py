@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -19,13 +20,18 @@ from fourfold.support.values import (
     shorten,
     unfenced,
 )
-from fourfold.templates import placeholders
+from fourfold.templates import PLACEHOLDER, as_text, placeholders
 from fourfold.tools import Tool
 from fourfold.tools.toolbox import Toolbox
 
 MAX_STEPS = 10_000
 _ID = r"[\w-]{1,64}"
 _OUTPUT = re.compile(rf"steps\.({_ID})\.output((?:[.\[].*)?)")
+_REFERENCE = re.compile(
+    rf"(?:[$<{{]{{1,2}}\s*(?:steps?[._:\[]\\?[\"']?)?|(?<![\w./-])steps?[.\[]\\?[\"']?)(?P<id>{_ID})"
+    r"(?:\\?[\"']?\])?\.(?:output|result)"
+    rf"|(?:\$\{{|\{{\{{)\s*(?:steps?\.)?(?P<lone>{_ID})(?:\.[\w.]{{1,200}})?\s*\}}"
+)
 _EARLIER_RESULTS = 20
 _SPELLINGS = {"id": "step_id", "depends_on": "dependencies", "arguments": "params"}
 
@@ -64,8 +70,17 @@ def read_plan(text: str, finished: Sequence[str] = ()) -> tuple[PlanStep, ...]:
     return tuple(steps)
 
 
+def read_answer(text: str) -> str:
+    """The answer that came with a plan of no steps, if one did."""
+    plans = [value for value in json_in(text) if isinstance(value, dict) and "steps" in value]
+    answer = plans[-1].get("answer") if plans else None
+    return "" if answer is None else encodable(as_text(answer)).strip()
+
+
 def _step(item: dict[str, Any], position: int) -> PlanStep:
     fields = {_SPELLINGS.get(k, k): value for k, value in item.items() if value is not None}
+    if isinstance(text := fields.get("params"), str):  # A provider may enforce no open object.
+        fields["params"] = next(json_in(text), text) if text.strip() else {}
     if type(fields.get("step_id")) is int:
         fields["step_id"] = str(fields["step_id"])
     if isinstance(needs := fields.get("dependencies"), list):
@@ -90,6 +105,9 @@ def output_reference(name: str) -> tuple[str, list[str]] | None:
 
 
 def output_at(value: Any, path: Sequence[str]) -> Any:
+    """Text that holds one JSON value, as a worker's reply may, has that value's fields."""
+    if path and isinstance(value, str) and len(found := list(islice(json_in(value), 2))) == 1:
+        value = found[0]
     for part in path:
         try:
             value = value[int(part)] if isinstance(value, list) else value[part]
@@ -116,9 +134,11 @@ def checked(
         if done or name in remaining:
             raise ValueError(f"the id {name!r} is a duplicate; give each new step its own")
         remaining[name] = step
+    ids = remaining.keys() | finished.keys()
     for step in remaining.values():
         if unknown := [n for n in step.dependencies if n not in remaining and n not in finished]:
             raise ValueError(f"step {step.step_id!r} depends on the unknown step {unknown[0]!r}")
+        _check_spelling(step, ids)
         if tool := tools.get(step.action):
             _check_arguments(step, tool)
     try:
@@ -139,6 +159,21 @@ def _completed(step: PlanStep, tools: Toolbox) -> PlanStep:
             raise ValueError(f"${{{name}}} should have the form ${{steps.<id>.output}}")
     changes = {"action": tools.real_name(step.action), "dependencies": tuple(dict.fromkeys(needs))}
     return step.model_copy(update=changes)
+
+
+def _check_spelling(step: PlanStep, ids: Collection[str]) -> None:
+    """A reference in another spelling would reach the tool as text."""
+    text = PLACEHOLDER.sub(
+        lambda found: "" if found[1] or output_reference(found[2]) else found[0],
+        as_text([step.action, step.params]),
+    )
+    for found in _REFERENCE.finditer(text):
+        name = found["id"] or found["lone"]
+        if name in ids and (found["id"] or not name.isdecimal()):
+            raise ValueError(
+                f"step {step.step_id!r} has {found[0]!r}; a result is written "
+                f"${{steps.{name}.output}}"
+            )
 
 
 def _check_arguments(step: PlanStep, tool: Tool) -> None:

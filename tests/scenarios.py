@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from fourfold import Agent, Limits, Verifier, tool
 from fourfold.messages import Meta, RunEntered
 from fourfold.messages.run import FORMAT
 from fourfold.runtime.runs import claims
+from fourfold.runtime.runs.orders import order_of
 from fourfold.stores import MemoryStore, Release
 from fourfold.strategies import LATS, Call, Flow, PlanExecute, Prompt, think
 from fourfold.testing import ScriptedModel, call
@@ -94,9 +96,9 @@ def plan_execute(world):
         step("g", "put", key="${steps.e.output}"), step("h", "get", key="${steps.b.output}")
     )
     model = world.model(
-        plan=lambda r: second if "Setbacks" in said(r) else first,
+        plan=lambda r: second if "Steps not yet done" in said(r) else first,
         work=after(get("b"), "bee"),
-        answer=lambda r: " ".join(line for line in said(r).splitlines() if line.isupper()),
+        answer=lambda r: " ".join(sorted(re.findall(r"^Result: ([A-Z]+)$", said(r), re.M))),
     )
     return Agent(model, tools=world.tools(), strategy=PlanExecute())
 
@@ -167,7 +169,7 @@ def essence(result):
 
 async def crash_again(agent, run_id, times, **options):
     """Leave a run of the task "Go" as if so many more processes had died on entering it."""
-    key, _, start = agent.request("Go", {"run_id": run_id, **options})
+    key, _, start, *_ = order_of(agent.registry, "Go", {"run_id": run_id, **options})
     async with agent.store as store:
         await claims.create(store, key, start, holder="")
         seq = len(await store.read(key)) + 1

@@ -20,12 +20,12 @@ def verdict(passed, score=None, reason=""):
 
 
 def role(request):
-    system, last = request.history.system, getattr(request.history.messages[-1], "text", "")
+    last = getattr(request.history.messages[-1], "text", "")
     for name, found in [
-        ("judge", system.startswith("Judge")),
-        ("appraise", system.startswith("The work shown")),
-        ("reflect", system.startswith("An agent's work")),
-        ("summarize", system.startswith("Summarise")),
+        ("judge", "You are now the judge of that work" in last),
+        ("appraise", "You are now the judge of that unfinished work" in last),
+        ("reflect", "You are now an adviser" in last),
+        ("summarize", "Summarise that transcript" in last),
         ("plan", "Plan the work that remains" in last),
         ("answer", last.endswith("Now give the final answer to the task.")),
         ("work", "Your step:" in said(request)),

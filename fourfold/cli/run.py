@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from typer import Argument, Option
 
 from fourfold import ConfigurationError, Media
-from fourfold.agent import MAX_TASK_CHARS
 from fourfold.cli.options import AgentOptions, OutputOptions
 from fourfold.cli.terminal import reporting
+from fourfold.runtime.runs.orders import MAX_TASK_CHARS
 from fourfold.stores import RunKey
 
 _MEDIA_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"}

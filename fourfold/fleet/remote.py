@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from typing import Any, Generic, Self, Unpack
@@ -17,8 +17,11 @@ from fourfold.agent import Agent, RunOptions, Task
 from fourfold.errors import ConfigurationError, FourfoldError
 from fourfold.fleet.workflow import SIGNAL, WORKFLOW
 from fourfold.messages import Decided, Event, RunStarted
+from fourfold.models import Model
 from fourfold.runtime.agent_parts import DRAIN_SECONDS
 from fourfold.runtime.runs import claims
+from fourfold.runtime.runs.intake import screened_start
+from fourfold.runtime.runs.orders import order_of
 from fourfold.runtime.runs.registry import POLL_SECONDS
 from fourfold.state.result import Output, Result
 from fourfold.stores.base import RunKey
@@ -153,9 +156,22 @@ class FleetAgent(Agent[Output, Deps]):
         return Handle(self, run_id, owner)
 
     async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
-        if options.get("deps") is not None:
+        order = order_of(self.registry, task, options)
+        key, purpose, start, deps = order[:4]
+        if deps is not None and not self.parts.input_guardrails:
             raise ConfigurationError("deps cannot travel; give the worker a factory for them")
-        key, purpose, start = self.request(task, options)
+        if isinstance(options.get("model"), Model) or (
+            start and start.setup and start.setup.borrowed
+        ):
+            raise ConfigurationError(
+                "objects cannot travel: on a fleet, model= is a name, and tools= are the agent's "
+                "own or external ones"
+            )
+        if not start and (order.limits or options.get("model")):
+            raise ConfigurationError("on a fleet, a run keeps its model and its limits")
+        if start:
+            parts = self.parts.for_run(start.setup, order.given, drains=False)
+            start = await screened_start(parts, key, start.but(has_deps=False), deps)
         async with self:
             if await self._enqueue(key, purpose, start):
                 await self._fleet.wake(key)
@@ -207,7 +223,7 @@ class FleetAgent(Agent[Output, Deps]):
 
     def stream(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> Any:
         """The numbered events, without text deltas. Leaving early cancels the run."""
-        options["run_id"] = self.request(task, options)[0].run_id
+        options["run_id"] = order_of(self.registry, task, options).key.run_id
         return _Stream(self, task, options)
 
     async def events(
@@ -252,8 +268,18 @@ class Handle(Generic[Output]):
     async def cancel(self) -> Result[Output]:
         return await self.agent.cancel(self.run_id, owner=self.owner)
 
-    async def approve(self, approval_id: str, *, by: str | None = None) -> None:
-        await self.agent.approve(self.run_id, approval_id, by=by, owner=self.owner)
+    async def send(self, text: str) -> None:
+        await self.agent.send(self.run_id, text, owner=self.owner)
+
+    async def answer(self, approval_id: str, result: Any, *, by: str | None = None) -> None:
+        await self.agent.answer(self.run_id, approval_id, result, by=by, owner=self.owner)
+
+    async def approve(
+        self, approval_id: str, *, arguments: Mapping[str, Any] | None = None, by: str | None = None
+    ) -> None:
+        await self.agent.approve(
+            self.run_id, approval_id, arguments=arguments, by=by, owner=self.owner
+        )
 
     async def deny(self, approval_id: str, *, reason: str = "", by: str | None = None) -> None:
         await self.agent.deny(self.run_id, approval_id, reason=reason, by=by, owner=self.owner)

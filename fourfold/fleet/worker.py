@@ -24,6 +24,7 @@ from fourfold.errors import (
 from fourfold.fleet.remote import Fleet
 from fourfold.fleet.workflow import ACTIVITY, HEARTBEAT_TIMEOUT, RunWorkflow
 from fourfold.runtime.runs import claims
+from fourfold.runtime.runs.orders import Order
 from fourfold.runtime.runs.task import RunTask
 from fourfold.stores import RunKey, lease
 from fourfold.support.lifecycle import awaited, settle
@@ -116,7 +117,7 @@ class Worker:
             is_outage = isinstance(error, ModelError) and error.retryable
             return isinstance(error, StoreError) or (is_outage and attempt < OUTAGE_ATTEMPTS)
 
-        running = RunTask(agent.registry, key, "deliver", deps=deps, retried=retried)
+        running = RunTask(agent.registry, Order(key, "deliver", deps=deps), retried=retried)
         self._running.add(running)
         try:
             await asyncio.shield(running.task)

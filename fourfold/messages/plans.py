@@ -28,6 +28,8 @@ class PlanDraft(Event):
     problem: str = ""
     """Why no steps could be read from `text`."""
     text: str = ""
+    answer: str = ""
+    """The final answer, from a planner that needs no step."""
     stop: Literal["done", "refusal", "crowded", "overflow"] = "done"
 
 
@@ -39,7 +41,8 @@ class MakePlan(ModelQuestion[PlanDraft]):
     finished: tuple[str, ...] = ()
     """The ids of the steps that are done, which new steps may depend on."""
     progress: str = ""
-    """What has happened so far, and what was wrong with the last draft."""
+    """Where the last plan stands, and what was wrong with the last draft."""
+    is_redraft: bool = False
     may_compact: bool = False
 
     def fingerprint(self) -> str:

@@ -28,6 +28,10 @@ class Thought(Event):
     reasoning: str = ""
     origin: str = ""
     native: Any = None
+    screened: bool = False
+    """The text has been through the output guardrails."""
+    unsigned: bool = False
+    """They changed it, so the thinking that came with it is gone."""
 
     @property
     def message(self) -> AssistantMessage:
@@ -47,6 +51,8 @@ class Think(ModelQuestion[Thought]):
     """In place of the role's own."""
     may_compact: bool = False
     """The asker can compact the history, so a nearly full window is worth reporting."""
+    aside: bool = False
+    """The last message is a question that no later request will hold."""
 
     def fingerprint(self) -> str:
         return digest(self.wire_name, self.history.digest, str(self.use_tools))
@@ -128,6 +134,8 @@ class Observation(Event):
     """What the verifier and the guard add for the model."""
     earlier: Observation | None = None
     """For a held write, what it gave when it ran."""
+    handed_to: str = ""
+    """The agent that now has the conversation."""
 
     @property
     def value(self) -> Any:
@@ -210,7 +218,8 @@ class Reflect(ModelQuestion[Lesson]):
 
     wire_name = "reflect"
     task: str
-    trajectory: str
+    trajectory: str = ""
+    """Left empty, the reflector is shown all that has happened."""
     problem: str
 
 

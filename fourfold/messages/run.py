@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fourfold.history import ChatMessage, Media
+from fourfold.history import ChatMessage, Media, ToolSpec
 from fourfold.messages.base import Event
 from fourfold.models.base import Usage
-from fourfold.support.values import Json
+from fourfold.support.values import Frozen, Json
 from fourfold.tools.tool import Approver
 
 FORMAT = 2
@@ -41,6 +41,31 @@ Reason = Literal[
 ]
 
 
+class Screened(Event):
+    """What guardrails made of a text."""
+
+    wire_name = "screened"
+    stage: Literal["input", "output"]
+    outcome: Literal["passed", "rewritten", "refused"]
+    by: str = ""
+    """The guardrail that refused it, or that changed it last."""
+    reason: str = ""
+    text: str = ""
+    """What is left of it, unless another entry has that."""
+
+
+class Setup(Frozen):
+    """What a run was given in place of its agent's own, as far as that can be stored."""
+
+    model: str | None = None
+    limits: Json | None = None
+    tools: tuple[str, ...] | None = None
+    """The names of the agent's own tools and toolsets that it keeps."""
+    external: tuple[ToolSpec, ...] = ()
+    borrowed: tuple[str, ...] = ()
+    """The names of other tools, which must be passed again on resume."""
+
+
 class RunStarted(Event):
     wire_name = "run_started"
     task: str
@@ -49,6 +74,8 @@ class RunStarted(Event):
     conversation: str | None = None
     history: tuple[ChatMessage, ...] = ()
     parameters: Json = Field(default_factory=dict)
+    setup: Setup | None = None
+    screened: Screened | None = None
     has_deps: bool = False
     detached: bool = False
     """Nobody waits for it, so it must not depend on its caller coming back."""
@@ -67,6 +94,8 @@ class RunEntered(Event):
     """The W3C traceparent of this part's span."""
     format: int = 1
     """Of the entries that follow."""
+    limits: Json | None = None
+    """New limits, from here on."""
     revived: bool = False
     """A person asked for it to go on, although it was cancelled or set aside."""
 
@@ -97,6 +126,25 @@ class RunEnded(Event):
     detail: str = ""
     output: str = ""
     usage: Usage
+    agent: str = ""
+    """The one that had the conversation last."""
+    unheard: tuple[str, ...] = ()
+    """The messages that were sent into the run, and that it ended without."""
+
+
+class Received(Event):
+    """A message that the user sent into the run."""
+
+    wire_name = "received"
+    text: str
+    slot: int
+
+
+class PartialOutput(Event):
+    """The typed answer so far, as plain JSON values. Only live."""
+
+    wire_name = "partial_output"
+    value: Any
 
 
 class TextDelta(Event):

@@ -36,6 +36,8 @@ from fourfold.support.values import Json
 if TYPE_CHECKING:
     from anthropic import types as sdk
 
+_WORTH_SHARING = 16_000
+"""In bytes."""
 _STOPS: dict[str, Stop] = {
     "tool_use": "tool_calls",
     "end_turn": "answer",
@@ -62,12 +64,20 @@ class AnthropicEncoder:
         self._marks_blocks = marks_blocks
 
     def encode(self, request: ModelRequest) -> bytes:
-        history = request.history
-        parts = [self._opening]
-        if request.schema and self._enforce_schema and (schema := strict_schema(request.schema)):
+        history, fields = request.history, self._fields
+        # Another output format or tool choice would lose the cache, which is worth more than they
+        # are once the history is long. The reader drops any call.
+        shared = (request.shared or 0) if self._cache and history.size > _WORTH_SHARING else 0
+        if request.shared is not None:
+            fields = {**fields, "cache_control": None}
+        enforces = request.schema and self._enforce_schema and not shared
+        if enforces and request.schema and (schema := strict_schema(request.schema)):
             form: sdk.JSONOutputFormatParam = {"type": "json_schema", "schema": schema}
-            config = {**(self._fields.get("output_config") or {}), "format": form}
-            parts = [opening({**self._fields, "output_config": config})]
+            fields = {
+                **fields,
+                "output_config": {**(fields.get("output_config") or {}), "format": form},
+            }
+        parts = [self._opening if fields is self._fields else opening(fields)]
         if history.system.strip():
             system: sdk.TextBlockParam = {"type": "text", "text": history.system}
             if self._cache:
@@ -76,11 +86,14 @@ class AnthropicEncoder:
             parts += b',"system":', dumps([system])
         if history.tools.specs:
             parts += b',"tools":', history.tools.encoded("anthropic", _tools)
-            if not request.use_tools:
+            if not (request.use_tools or shared):
                 parts.append(b',"tool_choice":{"type":"none"}')
         messages = history.encoded(self._origin, self._message)
-        if self._marks_blocks and self._cache and messages:
-            messages = [*messages[:-1], _marked(messages[-1], self._cache)]
+        if self._marks_blocks and request.shared is None:
+            shared = len(messages)
+        if shared and self._cache:
+            marked = _marked(messages[shared - 1], self._cache)
+            messages = [*messages[: shared - 1], marked, *messages[shared:]]
         parts += b',"messages":[', b",".join(messages), b"]}"
         return b"".join(parts)
 

@@ -81,6 +81,9 @@ class ModelRequest:
     """The JSON Schema of the final answer, to enforce where the provider can. The prompt already
     states it and the caller validates, so a model may ignore it."""
     listener: Listener = Listener()  # noqa: RUF009 - it has no state
+    shared: int | None = None
+    """For a question that is asked once: how many messages at the start other requests share.
+    Only those are worth caching. None is for a history that goes on."""
     has_fallback: bool = False
     """Another model stands by, so this one should not wait long for its provider."""
 

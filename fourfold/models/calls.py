@@ -34,7 +34,10 @@ def accept_calls(
     if stop == "truncated":
         return (), stop, _CUT
     if not request.use_tools:
-        return ((), "answer", "") if has_text else ((), "invalid", _FORBIDDEN)
+        # Where the tools were left on for the cache's sake, the words only lead up to the call.
+        return (
+            ((), "answer", "") if has_text and not request.shared else ((), "invalid", _FORBIDDEN)
+        )
     if stop == "answer":
         return (), "invalid", "Your turn ended inside a tool call, so no tool was run."
     if len(raw) > MAX_CALLS:

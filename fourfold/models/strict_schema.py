@@ -32,7 +32,7 @@ def strict_schema(schema: Json) -> Json | None:
         return None
     if strict.get("type") == "object":
         return strict
-    key = _wrapper_key(schema)
+    key = wrapper_key(schema)
     closed = {"required": [key], "additionalProperties": False}
     return {"type": "object", "properties": {key: strict}, **closed}
 
@@ -40,14 +40,14 @@ def strict_schema(schema: Json) -> Json | None:
 def unwrapped(text: str, schema: Json) -> str:
     """An answer in the form that `schema` itself describes."""
     found = schema.get("type") != "object" and _wrapped(text.strip())
-    if found and found[1] == _wrapper_key(schema) and strict_schema(schema):
+    if found and found[1] == wrapper_key(schema) and strict_schema(schema):
         with suppress(ValueError):
             from_json(found[2])
             return found[2].strip()
     return text
 
 
-def _wrapper_key(schema: Json) -> str:
+def wrapper_key(schema: Json) -> str:
     """No object of the schema has this key, so a wrapped answer cannot be taken for one."""
     key, words = "answer", canonical(schema)
     while f'"{key}":' in words:

@@ -71,6 +71,36 @@ class Context(Position[Deps]):
         """Whether the user has said how to tell a right answer, so that no judge is needed."""
         return self.seat.has_check
 
+    @property
+    def has_reflector(self) -> bool:
+        """Whether the user has set one up, and so wants its advice."""
+        return self.seat.has_reflector
+
+    @property
+    def has_guardrails(self) -> bool:
+        """Whether the answer must come from `think`, which screens it before it is stored."""
+        return bool(self.seat.guardrails)
+
+    def is_cached_by(self, model: Model) -> bool:
+        """Whether this model has just read the conversation, in the form that others send too."""
+        return model is self.seat.thinker and not self.output
+
+    def brief(self) -> History:
+        """The tools, the instructions, the conversation, the task and what the user has added."""
+        history, messages = self.history, self.history.messages
+        end = max((n for n, m in enumerate(messages, 1) if m is self.pinned[-1]), default=0)
+        later = [m for m in messages[end:] if isinstance(m, UserMessage) and m.by == "user"]
+        return History([*messages[:end], *later], system=history.system, tools=history.tools)
+
+    def replays(self, kind: type[Event]) -> bool:
+        """Whether the next request has been answered before, by an event of this kind."""
+        index = self.run.recorded.get(self.next_path)
+        return index is not None and isinstance(self.run.journal.events.peek(index), kind)
+
+    def skip(self) -> None:
+        """Leave out a request, so that those after it keep their places in stored runs."""
+        self.child()
+
     def ask(self, request: Request[T]) -> Awaitable[T]:
         """Send a request to its handler, or replay the reply that it got before."""
         return ask(self.child(), request)
@@ -136,8 +166,16 @@ class Context(Position[Deps]):
         child = self.branch(label, anew=True)
         child.history = (history or self.history).fork()
         if text := "\n\n".join(filter(None, (advice, await self.changes_so_far()))):
-            child.pinned = (*self.pinned, UserMessage(text=text))
+            child.pinned = (*self.pinned, UserMessage(text=text, by="runtime"))
             child.history.append(child.pinned[-1])
+        return child
+
+    def worker(self, instruction: str, media: Iterable[Media] = ()) -> Self:
+        """A quiet branch that sees all that this one does, and does one part of the task."""
+        child = self.branch(quiet=True, anew=True)
+        child.output, child.answers = None, False
+        note = UserMessage(text=encodable(instruction), media=tuple(media), by="runtime")
+        child.history, child.pinned = self.history.fork(note), (*self.pinned, note)
         return child
 
     def subtask(
@@ -153,13 +191,14 @@ class Context(Position[Deps]):
         Unless it is `final`, it is quiet and answers in text.
         """
         child = self.branch(quiet=not final, anew=True)
-        child.output = self.output if final else None
+        child.output, child.answers = self.output if final else None, self.answers and final
         child.history = History(system=self.history.system, tools=self.history.tools)
         earlier = [
             message.portable() if isinstance(message, AssistantMessage) else message
             for message in (self.history if in_conversation else ())
-            if message is not self.pinned[0]
+            if not any(message is pin for pin in self.pinned[: 1 + bool(self.output)])
         ]
+        child.history.heard = self.history.heard if in_conversation else 0
         child.pose(
             UserMessage(text=encodable(task), media=(*self.pinned[0].media, *media)), earlier
         )
@@ -180,10 +219,9 @@ class Context(Position[Deps]):
 
     def pose(self, task: UserMessage, earlier: Iterable[ChatMessage] = ()) -> None:
         self.task = task.text
-        if self.output:
-            task = UserMessage(text=f"{task.text}\n\n{self.output.instruction}", media=task.media)
-        self.pinned = (task,)
-        for message in (*earlier, task):
+        form = [UserMessage(text=self.output.instruction, by="runtime")] if self.output else []
+        self.pinned = (task, *form)
+        for message in (*earlier, *self.pinned):
             self.history.append(message)
 
 
@@ -217,7 +255,12 @@ class Group(Generic[T]):
 
     async def next(self) -> tuple[Any, T]:
         """The name and result of the next branch to finish, in the same order on every resume."""
-        name = (await remember(self._ctx.child(), Noted, self._first_finished)).value
+        try:
+            name = (await remember(self._ctx.child(), Noted, self._first_finished)).value
+        except Abandoned:
+            if self._ctx.run.mode != "live":  # Nothing is recorded where a branch raised.
+                await asyncio.gather(*self._running.values())
+            raise
         await asyncio.wait([self._running[name]])
         return name, self._running.pop(name).result()
 

@@ -52,7 +52,7 @@ def _changes(event: Event) -> dict[str, Any]:
         case Inherited():
             return {"actions": ()}
         case RunStarted():
-            return {"history": (), "parameters": {}, "media": ()}
+            return {"history": (), "parameters": {}, "media": (), "setup": None}
         case Thought():
             return {"origin": "", "native": None}
         case Observation():

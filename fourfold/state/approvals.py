@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from fourfold.messages import Approval, Decided
 from fourfold.messages.base import is_within
+from fourfold.support.values import Json
 
 
 @dataclass
@@ -19,10 +20,12 @@ class Approvals:
     unreached: dict[str, Approval] = field(default_factory=dict)
     """By path: the latest question where the run has since neither acted nor got a reply."""
     _by_tool: dict[str, list[Approval]] = field(default_factory=dict)
+    _by_path: dict[str, list[Approval]] = field(default_factory=dict)
 
     def ask(self, approval: Approval) -> None:
-        if approval.id not in self.asked and approval.kind != "unknown_outcome":
+        if approval.id not in self.asked and approval.kind == "approval":
             self._by_tool.setdefault(approval.tool, []).append(approval)
+            self._by_path.setdefault(approval.meta.path, []).append(approval)
         self.asked[approval.id] = self.unreached[approval.meta.path] = approval
         if all(other.id != approval.id for other in self.pending):
             self.pending.append(approval)
@@ -39,6 +42,13 @@ class Approvals:
     def for_tool(self, name: str) -> Sequence[Approval]:
         """The requests for consent, in order."""
         return self._by_tool.get(name, ())
+
+    def at(self, path: str) -> Sequence[Approval]:
+        return self._by_path.get(path, ())
+
+    def edit(self, approval: Approval) -> Json | None:
+        """The arguments that a person approved in place of those that were asked about."""
+        return decided.arguments if (decided := self.decided.get(approval.id)) else None
 
     def is_granted(self, approval: Approval) -> bool:
         return approval.id in self.decided and self.decided[approval.id].yes

@@ -9,6 +9,7 @@ from fourfold.messages import Reason
 from fourfold.models.base import Usage
 
 _ALWAYS_SET = ("concurrency", "calls_per_turn", "depth")
+_BUDGET = ("steps", "tokens", "cost", "seconds", "tool_calls")
 _FRACTIONAL = ("cost", "seconds")
 
 
@@ -30,6 +31,8 @@ class Limits:
     calls_per_turn: int = 128
     result_chars: int | None = 40_000
     """How much of one result a model is shown at once. A turn's results share four times this."""
+    context_tokens: int | None = 100_000
+    """A history is kept near this size, or within the model's window if that is smaller."""
     depth: int = 4
     """Levels of sub-agents."""
 
@@ -47,7 +50,7 @@ class Limits:
                     f"{', or None for no limit' * (name not in _ALWAYS_SET)}"
                 )
 
-    def under(self, caller: Limits) -> Limits:
+    def under(self, caller: Limits, *, is_nested: bool = True) -> Limits:
         """A sub-agent's limits, with the shape of its work no wider than its caller's."""
         shown = filter(None, (self.result_chars, caller.result_chars))
         return replace(
@@ -55,8 +58,12 @@ class Limits:
             concurrency=min(self.concurrency, caller.concurrency),
             calls_per_turn=min(self.calls_per_turn, caller.calls_per_turn),
             result_chars=self.result_chars and min(shown),
-            depth=min(self.depth, caller.depth - 1),
+            depth=min(self.depth, caller.depth - is_nested),
         )
+
+    def with_budget_of(self, other: Limits) -> Limits:
+        """The rest shapes the work that is already recorded, and cannot change."""
+        return replace(self, **{name: getattr(other, name) for name in _BUDGET})
 
     def reached(self, requests: int, tokens: int, cost: float | None) -> tuple[Reason, str] | None:
         """Why no further model request may be made after so much, if none may."""

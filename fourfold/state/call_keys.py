@@ -8,7 +8,7 @@ from collections.abc import Callable
 from fourfold.history import ToolCall
 from fourfold.messages import Approval
 from fourfold.state.writes import Action, Writes
-from fourfold.support.values import canonical, digest
+from fourfold.support.values import Json, canonical, digest
 from fourfold.tools import Tool
 
 FindTool = Callable[[str, str], Tool | None]
@@ -41,7 +41,7 @@ class CallKeys:
         self._asked: dict[tuple[str, str], str] = {}
         self._made: dict[Tool, dict[str, dict[str, Action]]] = {}
         self._read_up_to: dict[Tool, int] = {}
-        self._approved: dict[tuple[Tool, str], str] = {}
+        self._approved: dict[tuple[Tool, str, bool], str] = {}
 
     def key(self, agent: str, tool: Tool, call: ToolCall, meanings: tuple[str, ...]) -> str:
         made = self._earlier(tool) if self._writes.actions else {}
@@ -60,11 +60,11 @@ class CallKeys:
         self._asked.update({(agent, meaning): key for meaning in meanings})
         return key
 
-    def meaning(self, tool: Tool, approval: Approval) -> str:
-        """Of the call that a person was asked about, as today's tool reads it."""
-        if (tool, approval.id) not in self._approved:
-            self._approved[tool, approval.id] = tool.meaning(approval.arguments)
-        return self._approved[tool, approval.id]
+    def meaning(self, tool: Tool, approval: Approval, edit: Json | None) -> str:
+        """Of the call that a person was asked about or changed it to, as today's tool reads it."""
+        if (known := (tool, approval.id, edit is None)) not in self._approved:
+            self._approved[known] = tool.meaning(approval.arguments if edit is None else edit)
+        return self._approved[known]
 
     def _earlier(self, tool: Tool) -> dict[str, dict[str, Action]]:
         """By meaning and key: the actions of this tool's name."""

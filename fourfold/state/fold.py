@@ -18,6 +18,7 @@ from fourfold.messages import (
     Meta,
     Noted,
     Observation,
+    Received,
     RunEnded,
     RunEntered,
     Suspended,
@@ -28,6 +29,7 @@ from fourfold.state.approvals import Approvals
 from fourfold.state.budget import Spending
 from fourfold.state.guard import Tally
 from fourfold.state.writes import Writes
+from fourfold.support.values import Json
 
 
 @dataclass
@@ -41,6 +43,11 @@ class RunState:
     """The run's under "", and each sub-agent's under its path."""
     unanswered: dict[str, ActionStarted] = field(default_factory=dict)
     """By path: the calls that reached their tool, and of which the model has not been told."""
+    messages: list[str] = field(default_factory=list)
+    """What the user has sent into the run."""
+    slots: int = 0
+    limits: Json | None = None
+    """As the latest resume that was given some set them."""
     turn: int = 0
     """Rises with each reply that is no observation: the asker has had time to think."""
     seconds: float = 0
@@ -93,7 +100,7 @@ class RunState:
 
     def _entered(self, entry: RunEntered) -> None:
         self._format, self._clock = entry.format, entry.meta.at
-        self.trace = entry.trace or self.trace
+        self.trace, self.limits = entry.trace or self.trace, entry.limits or self.limits
         self.forgiven = self.crashes if entry.revived else self.forgiven
         self._is_suspect = entry.format > 1  # Format 1 does not tell a deploy from a crash.
         self.crashes += self._is_suspect
@@ -131,6 +138,10 @@ class RunState:
     def _inherited(self, entry: Inherited) -> None:
         self.writes.inherit(entry.actions)
 
+    def _received(self, entry: Received) -> None:
+        self.messages.append(entry.text)
+        self.slots = entry.slot + 1
+
     def _asked(self, entry: Approval) -> None:
         self.approvals.ask(entry)
 
@@ -154,6 +165,7 @@ _STEPS: dict[type, Callable[[RunState, Any], None]] = {
     ActionEnded: RunState._acted,
     Observation: RunState._observed,
     Inherited: RunState._inherited,
+    Received: RunState._received,
     Approval: RunState._asked,
     Decided: RunState._decided,
     RunEnded: RunState._ended,

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic
+from typing import Generic, cast
 
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypeVar
 
+from fourfold.errors import FourfoldError
 from fourfold.history import ToolCall
 from fourfold.messages import (
     Approval,
@@ -77,7 +78,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Result(Generic[Output]):
-    output: Output
+    output: Output | str
     """The answer. Unless the run completed it is text: the best partial answer, or a report."""
     status: Status
     reason: Reason
@@ -86,12 +87,26 @@ class Result(Generic[Output]):
     run_id: str
     usage: Usage
     events: Sequence[Event] = field(repr=False)
+    agent: str = ""
+    """The name of the agent that answered, which after a hand-off is another."""
+    unheard: Sequence[str] = ()
+    """Messages that were sent into the run and reached no model, because it was cut short."""
 
     @staticmethod
     def of(events: Sequence[Event], end: RunEnded) -> Result[str]:
-        return Result(
-            end.output, end.status, end.reason, end.detail, end.meta.run_id, end.usage, events
-        )
+        run_id, rest = end.meta.run_id, (end.usage, events, end.agent, end.unheard)
+        return Result(end.output, end.status, end.reason, end.detail, run_id, *rest)
+
+    @property
+    def value(self) -> Output:
+        """The answer as the agent's `output_type`. Raises unless the run completed."""
+        if self.status != "completed":
+            error = FourfoldError(
+                f"run {self.run_id!r} is {self.status}, and has no answer. {self.detail}"
+            )
+            error.result = self
+            raise error
+        return cast(Output, self.output)
 
     def all(self, kind: type[EventT]) -> list[EventT]:
         """The run's events of one type, in order."""
@@ -158,7 +173,7 @@ class Result(Generic[Output]):
         ]
         fields = ("run_id", "status", "reason", "detail", "output", "usage", "writes", "lessons")
         approvals = [approval.model_dump(exclude={"meta"}) for approval in self.approvals]
-        found = {name: getattr(self, name) for name in (*fields, "plan")}
+        found = {name: getattr(self, name) for name in (*fields, "plan", "agent", "unheard")}
         found["tree"] = self.tree and self.tree.model_dump(exclude={"meta"})
         return dict(
             to_jsonable_python(

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Literal
 
 from fourfold.messages import ActionEnded, ActionStarted, Observation, Outcome, Verification
-from fourfold.messages.base import is_within
+from fourfold.messages.base import ancestors, is_within
 from fourfold.support.values import Json, digest
 
 
@@ -57,6 +57,8 @@ class Writes:
     _successes: dict[str, int] = field(default_factory=dict)
     _latest: dict[tuple[str, bool], str] = field(default_factory=dict)
     """The latest write of each attempt: of any tool, and of one that declares its effect."""
+    _changed: dict[str, int] = field(default_factory=dict)
+    """The number of the latest new change by each attempt, or by one inside it."""
     _turns: dict[str, int] = field(default_factory=dict)
 
     def next_turn(self, attempt: str) -> None:
@@ -92,6 +94,9 @@ class Writes:
             return
         if end.verification != "failed":
             self._successes[key] = max(self._successes.get(key, 0), action.round + 1)
+        if action.start.declared and not (action.is_inherited or action.round):
+            for outer in (attempt, *ancestors(attempt), ""):
+                self._changed[outer] = action.start.seq
         if action.is_inherited:  # The model hears of it now, as it would of a held write.
             self._hold(action, attempt)
         elif action.start.effect == "write":
@@ -194,6 +199,10 @@ class Writes:
         # Only the asker's own writes count: charge, then email, must not free the charge. Nor may
         # an undeclared function, which is often a mere lookup, free a declared write.
         overtaken = self._latest.get((attempt, earlier.start.declared), key) != key
+        if not (earlier.start.declared or is_within(earlier.start.meta.attempt, attempt)):
+            overtaken |= (
+                self._changed.get(attempt, 0) > earlier.start.seq
+            )  # As tests after an edit.
         return None if overtaken or earlier.start.meta.attempt == attempt else earlier
 
     def idempotency_key(self, salt: str, key: str) -> str:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fourfold.errors import ConfigurationError
-from fourfold.runtime.agent_parts import Strategy
+from fourfold.runtime.turns.answering import Strategy, solve_with
 from fourfold.runtime.turns.compaction import transcript
+from fourfold.runtime.turns.inbox import listen
 from fourfold.runtime.turns.paging import shown
-from fourfold.runtime.turns.think_act import act, fitted, solve_with, think
+from fourfold.runtime.turns.record import record
+from fourfold.runtime.turns.think_act import act, fitted, think
 from fourfold.strategies.auto import Auto
+from fourfold.strategies.cues import by_cues
 from fourfold.strategies.flow import Call, Flow, Prompt
 from fourfold.strategies.lats import LATS
 from fourfold.strategies.plan_execute import PlanExecute
@@ -28,7 +31,10 @@ __all__ = [
     "Reflexion",
     "Strategy",
     "act",
+    "by_cues",
     "fitted",
+    "listen",
+    "record",
     "resolve_strategy",
     "shown",
     "solve_with",

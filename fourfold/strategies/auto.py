@@ -1,36 +1,23 @@
-"""Choosing a strategy for the task, and a stronger one when that stalls."""
+"""Beginning with the cheapest strategy, and taking a stronger one when that stalls."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from fourfold.errors import ConfigurationError
 from fourfold.messages import ChooseStrategy, Event, Observation, StrategyChosen
 from fourfold.models import Model, resolve_model
-from fourfold.runtime.agent_parts import Strategy
 from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.turns.think_act import solve_with
+from fourfold.runtime.turns.answering import Strategy, solve_with
 from fourfold.strategies.lats import LATS
 from fourfold.strategies.plan_execute import PlanExecute
 from fourfold.strategies.react import ReAct
 from fourfold.strategies.reflexion import Reflexion
+from fourfold.tools.callback import Callback
 
-SHORT_TASK_CHARS = 100
-_SCANNED_CHARS = 20_000
-# re.ASCII ends an English word at a Korean or Chinese letter, as in "test를".
-_ITERATION = re.compile(
-    r"\b(optimal|optimi[sz]e|improve|verify|validate|tests?)\b"
-    r"|최적|개선|검증|테스트|最优|最優|优化|優化|改进|改進|验证|驗證|测试|測試",
-    re.IGNORECASE | re.ASCII,
-)
-_SEQUENCE = re.compile(
-    r"\b(step[- ]by[- ]step|in order(?! to)|(?<!the )first|then|after that)\b"
-    r"|단계별|순서대로|먼저|그 ?다음|逐步|一步一步|分步|按顺序|按順序|首先|然后|然後",
-    re.IGNORECASE | re.ASCII,
-)
 _STRATEGIES: dict[str, tuple[Strategy, str]] = {
     "react": (ReAct(), "lookups, questions and sums of one to three steps"),
     "react-replan": (ReAct(replan=True), "longer work whose course may change"),
@@ -45,23 +32,15 @@ _AFTER_A_STALL = {
 }
 
 
-def choose(task: str) -> StrategyChosen:
-    """Cues come before length, since a short task can still ask for testing."""
-    if cue := _ITERATION.search(task, 0, _SCANNED_CHARS):
-        return StrategyChosen(strategy="reflexion", reason=f"'{cue[0]}' asks for iteration")
-    if cue := _SEQUENCE.search(task, 0, _SCANNED_CHARS):
-        return StrategyChosen(strategy="plan-execute", reason=f"'{cue[0]}' asks for a sequence")
-    if len(task) < SHORT_TASK_CHARS:
-        return StrategyChosen(strategy="react", reason="the task is short")
-    return StrategyChosen(strategy="react-replan", reason="the task is long, and has no cue")
-
-
 class Auto:
     name = "auto"
-    verifies = True
+    verifies = goes_on = True
 
-    def __init__(self, *, model: Model | str | None = None) -> None:
-        """With a `model`, that model chooses, and the rules apply only if it cannot."""
+    def __init__(
+        self, *, choose: Callable[..., Any] | None = None, model: Model | str | None = None
+    ) -> None:
+        """It begins with ReAct, unless a `model` or `choose(task)` names another strategy."""
+        self._chooser = Callback(choose) if choose else None
         self._model = resolve_model(model) if model else None
         self.resources = (self._model,) if self._model else ()
 
@@ -82,7 +61,7 @@ class Auto:
                     reason=f"{choice.strategy} ended with {stop.reason}",
                     by="escalation",
                 )
-                await ctx.publish(choice)
+                choice = await ctx.publish(choice)
                 advice = f"An earlier attempt did not succeed. {stop.detail}"
                 history = attempt.history if changed else start
                 attempt = await ctx.attempt(choice.strategy, advice, history)
@@ -96,7 +75,13 @@ class Auto:
             said = await ctx.ask(ChooseStrategy(task=ctx.task, options=options, model=self._model))
             if said and said[0] in options:
                 return StrategyChosen(strategy=said[0], reason=said[1], by="model")
-        return choose(ctx.task)
+        if not self._chooser or ctx.replays(StrategyChosen):
+            return StrategyChosen(strategy="react", reason="it is the cheapest way to begin")
+        if (name := await self._chooser.with_value(ctx, ctx.task)) not in list(_STRATEGIES):
+            raise ConfigurationError(f"choose= gave {name!r}, not one of: {', '.join(_STRATEGIES)}")
+        if name == "lats":
+            LATS().check_tools(list(ctx.tools.values()))
+        return StrategyChosen(strategy=name, reason="choose= chose it")
 
 
 def _standing(events: Sequence[Event]) -> list[bool]:

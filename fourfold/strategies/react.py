@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
+from typing import ClassVar
 
 from fourfold.messages import Observation, Think
 from fourfold.runtime.boundary.stops import Stop
@@ -19,6 +20,7 @@ _REVISE = (
 
 @dataclass(frozen=True, kw_only=True)
 class ReAct:
+    goes_on: ClassVar[bool] = True
     replan: bool = False
     """Ask for a plan first, and for a revised one after each failed step."""
     max_turns: int | None = None

@@ -7,16 +7,14 @@ from typing import Any, ClassVar
 
 from fourfold.errors import ConfigurationError
 from fourfold.messages import Reflect, Verdict, Verify
-from fourfold.runtime.agent_parts import Strategy
 from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.runtime.turns.compaction import transcript
+from fourfold.runtime.turns.answering import Strategy
+from fourfold.runtime.turns.record import record
 from fourfold.strategies.react import ReAct
 from fourfold.strategies.settings import at_least
 from fourfold.support.values import shorten
 from fourfold.templates import as_text
-
-TRAJECTORY_CHARS = 16_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Reflexion:
 
     def __getattr__(self, name: str) -> Any:
         """What the inner strategy needs of the agent, this one needs too."""
-        if name in ("asks", "actors", "resources", "check_tools", "restore"):
+        if name in ("asks", "actors", "resources", "check_tools", "restore", "goes_on"):
             return getattr(self.inner, name)
         raise AttributeError(name)
 
@@ -52,7 +50,7 @@ class Reflexion:
                         return answer
                     if number == self.trials:
                         break
-                    work = f"{transcript(trial.history, TRAJECTORY_CHARS)}\nAnswer given: {answer}"
+                    work = (await record(trial, only_here=True)).text
                     problem = verdict.reason or "The answer did not pass the check."
                     lesson = await trial.ask(
                         Reflect(task=ctx.task, trajectory=work, problem=problem)
@@ -74,7 +72,7 @@ class Reflexion:
             attempts.append((-1, stop.output))
             return stop.output, Verdict(passed=False, reason=stop.detail)
         attempts.append((0, answer))  # It counts even if no budget is left to judge it.
-        work = transcript(trial.history, TRAJECTORY_CHARS)
+        work = (await record(trial, only_here=True)).text
         verdict = await trial.ask(Verify(task=trial.task, answer=answer, trajectory=work))
         attempts[-1] = (verdict.score or 0, answer)
         return answer, verdict

@@ -32,6 +32,7 @@ _KINDS = {
     "summarize": "reflection",
     "make_plan": "plan",
     "choose_strategy": "plan",
+    "guardrails": "guardrail",
 }
 # Phoenix takes the other kinds from gen_ai.operation.name, and would show these as unknown.
 _OPENINFERENCE = "openinference.span.kind"
@@ -166,9 +167,10 @@ class Tracing:
         if end.status == "failed":
             self.failed(span, type(error).__name__ if error else end.reason, end.detail)
 
-    def answer(self, sub_agent: Span, text: str) -> None:
+    def answer(self, sub_agent: Span, text: str) -> str:
         sub_agent.set_attribute("fourfold.status", "completed")
         self._capture(sub_agent, "fourfold.output", text)
+        return text
 
     def section(self, label: str, parent: context.Context) -> Span:
         return self._start(label, "section", {_OPENINFERENCE: "CHAIN"}, context=parent)
@@ -194,7 +196,7 @@ class Tracing:
             attributes[_OPENINFERENCE] = "CHAIN"
             return self._start(f"plan {agent}", "plan", attributes, context=parent)
         kind = _KINDS.get(name, "request")
-        shown_as = "EVALUATOR" if kind == "verification" else "CHAIN"
+        shown_as = {"verification": "EVALUATOR", "guardrail": "GUARDRAIL"}.get(kind, "CHAIN")
         return self._start(name, kind, {_OPENINFERENCE: shown_as}, context=parent)
 
     def replied(self, span: Span, reply: object) -> None:
@@ -205,10 +207,32 @@ class Tracing:
             if reply.score is not None:
                 span.set_attribute("fourfold.verdict.score", reply.score)
             self._capture(span, "fourfold.verdict.reason", reply.reason)
+        elif isinstance(reply, m.Screened):
+            facts = {"stage": reply.stage, "outcome": reply.outcome, "name": reply.by}
+            span.set_attributes({f"fourfold.guardrail.{k}": v for k, v in facts.items() if v})
         elif isinstance(reply, m.Lesson | m.Summary):
             self._capture(span, "fourfold.output", reply.text)
         elif isinstance(reply, m.Thought) and reply.stop != "done":
             span.set_attribute("fourfold.thought.stop", reply.stop)
+
+    def screened_before(self, start: m.RunStarted) -> None:
+        """The input guardrails ran before the run was stored, and so before its span."""
+        if screened := start.screened:
+            end = int(start.meta.at * 1e9)
+            began = end - int(screened.meta.seconds * 1e9)
+            span = self._start(
+                "guardrails", "guardrail", {_OPENINFERENCE: "GUARDRAIL"}, start_time=began
+            )
+            self.replied(span, screened)
+            span.end(end)
+
+    def noted(self, event: m.Decided | m.Received) -> None:
+        """What a person did, on the span in which the run takes it up."""
+        facts: Json = {}
+        if isinstance(event, m.Decided):
+            facts = {"yes": event.yes, "by": event.by, "edited": event.arguments is not None}
+        attributes = {f"fourfold.decision.{name}": value for name, value in facts.items()}
+        trace.get_current_span().add_event(f"fourfold.{event.wire_name}", attributes)
 
     def published(self, event: m.Event) -> None:
         if event.terse:
@@ -265,7 +289,9 @@ class Tracing:
         """A model call that is part of a larger request."""
         return self._start("chat", "thought", {}, kind=SpanKind.CLIENT)
 
-    def requested(self, span: Span, model: Model, request: ModelRequest) -> None:
+    def requested(
+        self, span: Span, model: Model, request: ModelRequest, *, is_private: bool
+    ) -> None:
         span.update_name(f"chat {model.name}")
         attributes: Json = {
             "gen_ai.operation.name": "chat",
@@ -275,20 +301,20 @@ class Tracing:
         if model.max_tokens:
             attributes["gen_ai.request.max_tokens"] = model.max_tokens
         span.set_attributes(attributes)
-        if self._settings.capture_content:
+        if self._settings.capture_content and not is_private:
             system = [{"type": "text", "content": self._content(request.history.system)}]
             span.set_attribute("gen_ai.system_instructions", to_json(system).decode())
             recent = request.history.messages[-_RECENT_MESSAGES:]
             span.set_attribute("gen_ai.input.messages", self._messages(recent))
 
-    def answered(self, span: Span, reply: Reply) -> None:
+    def answered(self, span: Span, reply: Reply, *, is_private: bool) -> None:
         attributes = _usage(reply.usage)
         if reply.model:
             attributes["gen_ai.response.model"] = reply.model
         if reply.response_id:
             attributes["gen_ai.response.id"] = reply.response_id
         attributes["gen_ai.response.finish_reasons"] = (reply.finish_reason or reply.stop,)
-        if self._settings.capture_content:
+        if self._settings.capture_content and not is_private:
             attributes["gen_ai.output.messages"] = self._messages([reply.message])
         span.set_attributes(attributes)
 

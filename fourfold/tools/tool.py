@@ -18,6 +18,7 @@ from fourfold.support.values import Json, canonical, digest, shorten
 from fourfold.tools.callback import Callback, fixed_keywords
 from fourfold.tools.meaning import without_stamps
 from fourfold.tools.portable import portable_schema
+from fourfold.tools.returns import outline, return_schema
 from fourfold.tools.schema import Validator, from_schema, from_signature
 from fourfold.tools.spellings import Shape
 
@@ -66,6 +67,10 @@ class Tool:
     """Kept open for as long as the agent is."""
     delegates: bool = False
     """It acts only by asking the context, as a sub-agent does, so it is safe to enter again."""
+    returns: Json | None = field(default=None, repr=False)
+    """The JSON Schema of its result, for a planner. By default it comes from the annotation."""
+    hands_to: str = ""
+    """For a hand-off, the name of the agent that takes the conversation."""
     validator: Validator | None = field(default=None, repr=False)
     """Checks arguments in place of `parameters`."""
 
@@ -159,6 +164,10 @@ class Tool:
         else:
             made_up, values = set(), self._defaults | values
         return digest(self.name, canonical(without_stamps(values.items(), made_up)))
+
+    @cached_property
+    def result_outline(self) -> str:
+        return outline(self.returns or return_schema(self.fn))
 
     @cached_property
     def _defaults(self) -> Json:

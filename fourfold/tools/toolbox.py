@@ -22,25 +22,25 @@ class Toolbox(Mapping[str, Tool]):
                 raise ConfigurationError(
                     f"tool {tool.name!r} is a method: take it from an object, not from the class"
                 )
-        self._shown = {s: self._tools[real] for s, real in portable_names(self._tools).items()}
+        self.shown = {s: self._tools[real] for s, real in portable_names(self._tools).items()}
         self.specs = ToolSpecs(
             ToolSpec(name=name, description=tool.description, parameters=tool.shown_parameters)
-            for name, tool in self._shown.items()
+            for name, tool in self.shown.items()
         )
 
     @property
     def names(self) -> str:
         """As a model knows them."""
-        return ", ".join(self._shown) or "none"
+        return ", ".join(self.shown) or "none"
 
     def only(self, offered: ToolSpecs, *spare: Tool) -> Toolbox:
         """Those of the tools, or else of the spare ones, that a run was once offered."""
-        known = {tool.name: tool for tool in spare} | self._shown
+        known = {tool.name: tool for tool in spare} | self.shown
         return Toolbox(known[spec.name] for spec in offered.specs if spec.name in known)
 
     def real_name(self, shown: str) -> str:
         """The tool's own name, where the model was shown another that providers accept."""
-        return tool.name if (tool := self._shown.get(shown)) else shown
+        return tool.name if (tool := self.shown.get(shown)) else shown
 
     def __getitem__(self, name: str) -> Tool:
         return self._tools[name]

@@ -98,13 +98,6 @@ async def test_the_history_stays_valid_across_deploys_model_switches_and_deletio
         assert (await first.run("sum", conversation="c")).output == "done"
 
 
-async def test_instructions_are_evaluated_once_for_a_conversation(store):
-    llm = ScriptedModel(lambda request: request.history.system[:5])
-    agent = Agent(llm, instructions=lambda day: f"Day {day}", store=store)
-    outputs = [(await agent.run("go", conversation=c, deps=n)).output for n, c in enumerate("aab")]
-    assert outputs == ["Day 0", "Day 0", "Day 2"]
-
-
 async def test_history_is_imported_and_repaired():
     function = {"name": "calculator", "arguments": '{"expression": "1"}'}
     records = [
@@ -229,11 +222,11 @@ async def test_a_strict_server_accepts_two_hundred_turns_with_compaction(strateg
     summaries = []
 
     def turn(request):
-        last, system = str(request["messages"][-1]), str(request.get("system"))
-        if "Summarise" in system:
+        last = str(request["messages"][-1])
+        if "Summarise" in last:
             return summaries.append(1) or "We talked."
-        if "Judge" in system or "Plan the work" in last:
-            return verdict(True) if "Judge" in system else plan()
+        if "Judge" in last or "Plan the work" in last:
+            return verdict(True) if "Judge" in last else plan()
         asked = "question" in last and "tool_result" not in last
         return call("page", n=1) if asked else "answer " * 30
 

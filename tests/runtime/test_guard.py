@@ -49,11 +49,12 @@ async def test_a_model_that_changes_course_after_a_refusal_completes():
     assert (result.status, result.lessons) == ("completed", [])
 
 
-async def test_case_02_repeats_that_succeed():
-    probe, calls = counted(effect="write")
+@pytest.mark.parametrize(("effect", "unremarked"), [("idempotent", 2), ("write", 9)])
+async def test_case_02_repeats_that_succeed(effect, unremarked):
+    probe, calls = counted(effect=effect)
     result = await Agent(ScriptedModel(always(call("probe", x="x"))), tools=[probe]).run("go")
-    assert len(calls) == 4
-    assert marks(result) == [None, None, "warned", "warned", "refused", "reflected"]
+    assert len(calls) == unremarked + 2
+    assert marks(result) == [*[None] * unremarked, "warned", "warned", "refused", "reflected"]
     assert result.reason == "guard"
 
 

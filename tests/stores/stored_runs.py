@@ -12,9 +12,19 @@ from pydantic import BaseModel
 from scenarios import SCENARIOS, World
 from scripts import plan, step, verdict
 
-from fourfold import Agent, Limits, ToolContext, ToolError, Verifier, tool
+from fourfold import Agent, Limits, Reflector, ToolContext, ToolError, Verifier, tool
 from fourfold.stores import SQLiteStore, schema
-from fourfold.strategies import LATS, Call, Flow, PlanExecute, Prompt, ReAct, Reflexion
+from fourfold.strategies import (
+    LATS,
+    Auto,
+    Call,
+    Flow,
+    PlanExecute,
+    Prompt,
+    ReAct,
+    Reflexion,
+    by_cues,
+)
 from fourfold.testing import ScriptedModel, call
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -107,7 +117,7 @@ def in_a_worker(shop):
 def in_a_revision(shop):
     first = plan(step("a", "note", text="first"), step("b", "price", ["a"], item="rice"))
     turns = ["no plan", first, "Ask for tea.", plan(step("c", "refund", amount=12))]
-    return {"strategy": "plan-execute"}, turns
+    return {"strategy": "plan-execute", "actors": [Reflector()]}, turns
 
 
 def in_a_fallback(shop):
@@ -132,7 +142,7 @@ def flow(shop):
 
 
 def auto(shop):
-    return {"strategy": "auto"}, [plan(step("a", "refund", amount=12))]
+    return {"strategy": Auto(choose=by_cues)}, [plan(step("a", "refund", amount=12))]
 
 
 def escalated(shop):

@@ -106,7 +106,7 @@ async def test_a_conversation_goes_on_and_remembers_its_write_of_unknown_outcome
 async def test_a_run_goes_on_from_wherever_its_process_died(file, build):
     store, key = SQLiteStore(file[0]), RunKey("agent", "", build.__name__)
     record, entries = await store.get(key), await store.read(key)
-    expected = await build(World(0)).replace(store=store).result(key.run_id)
+    expected = await build(World(0)).run("Go")
     for length in range(1, len(entries)):
         world, events = World(length), map(Event.from_json, entries[:length])
         begun = [event.call for event in events if isinstance(event, ActionStarted)]

@@ -7,7 +7,7 @@ from support import said
 
 from fourfold import Act, Actor, Agent, Limits, Proceed, Refused, Telemetry, Verifier, tool
 from fourfold.messages import StrategyChosen
-from fourfold.strategies import Auto
+from fourfold.strategies import Auto, by_cues
 from fourfold.testing import ScriptedModel, call
 
 LONG = (
@@ -48,7 +48,7 @@ def chosen(result):
 )
 async def test_the_rules_choose_without_a_model_call(task, strategy):
     llm = model(think="ok", plan=plan(), answer="ok", judge=verdict(True))
-    result = await Agent(llm, strategy="auto").run(task)
+    result = await Agent(llm, strategy=Auto(choose=by_cues)).run(task)
     assert (chosen(result), result.output) == ([strategy], "ok")
     assert result.usage.requests == (1 if strategy.startswith("react") else 2)
 
@@ -57,15 +57,15 @@ async def test_the_choice_and_its_reason_are_on_the_runs_span():
     provider, spans = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(spans))
     telemetry = Telemetry(tracer_provider=provider)
-    await Agent(model(think="ok"), strategy="auto", telemetry=telemetry).run("Hi")
+    await Agent(model(think="ok"), strategy=Auto(choose=by_cues), telemetry=telemetry).run("Hi")
     run = spans.get_finished_spans()[-1].attributes
     assert (run["fourfold.kind"], run["fourfold.strategy.chosen"]) == ("run", "react")
-    assert run["fourfold.strategy.reason"] == "the task is short"
+    assert run["fourfold.strategy.reason"] == "choose= chose it"
 
 
 async def test_replanning_asks_for_a_revision_after_a_failed_step():
     llm = model(think=in_turn(call("broken"), "ok"))
-    await Agent(llm, tools=[broken], strategy="auto").run(LONG)
+    await Agent(llm, tools=[broken], strategy=Auto(choose=by_cues)).run(LONG)
     assert "revised plan" in llm.requests[1].history.messages[-1].text
 
 
@@ -81,7 +81,7 @@ async def test_a_small_model_may_choose_lats_where_the_tools_allow_it(tools, str
 @pytest.mark.parametrize("first", [[], [call("charge")]])
 async def test_a_stall_escalates_and_continues_the_history_only_after_a_change(first):
     llm = model(think=in_turn(*first, *[call("broken")] * 6), plan=plan(), answer="ok")
-    result = await Agent(llm, tools=[broken, charge], strategy="auto").run("Hi")
+    result = await Agent(llm, tools=[broken, charge], strategy=Auto(choose=by_cues)).run("Hi")
     assert (chosen(result), result.output) == (["react", "plan-execute"], "ok")
     planning = next(request for request in llm.requests if role(request) == "plan")
     assert results(planning)[:1] == ["receipt 1"] * len(first)
@@ -92,7 +92,7 @@ async def test_a_failed_check_escalates_to_reflexion():
         model(think=in_turn("bad", "good")),
         Verifier(check=lambda a: (a == "good", "too bad")),
     )
-    result = await Agent(llm, strategy="auto", actors=[check]).run("Hi")
+    result = await Agent(llm, strategy=Auto(choose=by_cues), actors=[check]).run("Hi")
     assert (chosen(result), result.output) == (["react", "reflexion"], "good")
     assert "too bad" in said(llm.requests[1])
 
@@ -105,7 +105,7 @@ async def test_it_never_escalates_after_a_no_or_a_spent_budget():
     def agent(*tools, actors=(), **options):
         llm = model(think=in_turn(call("charge"), "could not"))
         actors = [Verifier(check=lambda _: False), *actors]
-        return Agent(llm, tools=tools, strategy="auto", actors=actors, **options)
+        return Agent(llm, tools=tools, strategy=Auto(choose=by_cues), actors=actors, **options)
 
     assert chosen(await agent(charge, actors=[No()]).run("Hi")) == ["react"]
     assert chosen(await agent(charge, limits=Limits(steps=1)).run("Hi")) == ["react"]

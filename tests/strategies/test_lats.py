@@ -101,7 +101,7 @@ async def test_tools_that_may_change_things_are_refused_by_name():
         Agent(ScriptedModel(), tools=[walk, send], strategy="lats")
     with pytest.raises(ConfigurationError, match="remote_send"):
         await Agent(ScriptedModel(), tools=[Remote()], strategy="lats").run("go")
-    with pytest.raises(ConfigurationError, match="approval: send"):
+    with pytest.raises(ConfigurationError, match=r"need approval.*: send"):
         agent(ScriptedModel(), None, [tool(send, approval=True)], snapshot=list, restore=print)
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from scripts import in_turn, model, plan, results, role, step
 from support import observations, said
 
-from fourfold import Agent, Executor, Limits, Planner, TextDelta, tool
+from fourfold import Agent, Executor, Limits, Planner, Reflector, TextDelta, tool
 from fourfold.messages import StepChanged
 from fourfold.strategies import PlanExecute
 from fourfold.testing import ScriptedModel, ScriptedServer, call
@@ -110,7 +110,7 @@ async def test_case_37_after_three_invalid_plans_the_task_runs_as_one_react_step
     assert "no valid JSON" in result.plan.fallback
 
 
-async def test_an_instruction_sees_only_the_task_and_its_dependencies_on_the_executors_model():
+async def test_an_instruction_sees_the_conversation_and_its_dependencies_on_the_executors_model():
     steps = plan(
         step("a", "echo", value="needed"),
         step("b", "echo", value="unrelated"),
@@ -123,7 +123,7 @@ async def test_an_instruction_sees_only_the_task_and_its_dependencies_on_the_exe
     )
     seen = said(cheap.requests[0])
     assert all(text in seen for text in ("the task", "needed", "Shout it"))
-    assert "unrelated" not in seen and "older" not in seen
+    assert "unrelated" not in seen and "older" in seen
     assert "NEEDED" in said(strong.requests[1])
 
 
@@ -180,7 +180,7 @@ async def test_a_failure_is_reflected_on_and_finished_work_is_kept():
     first = plan(step("a", "slow"), step("b", "broken"), step("c", "echo", ["b"], value=1))
     second = plan(step("a", "slow"), step("d", "add", a="${steps.a.output}", b=1))
     llm = model(plan=in_turn(first, second), reflect="Avoid the network.", answer="6")
-    result = await agent(llm, slow).run("go")
+    result = await agent(llm, slow).replace(actors=[Reflector()]).run("go")
     assert statuses(result) == [("a", "done"), ("b", "failed"), ("c", "skipped"), ("d", "done")]
     assert [seen.call.name for seen in observations(result)] == ["broken", "slow", "add"]
     assert all(text in said(llm.requests[2]) for text in ("offline", "Avoid the network."))
@@ -232,7 +232,7 @@ async def test_reflecting_after_every_step():
     )
     llm = model(plan=plans, answer="ok")
     result = await agent(llm, strategy=PlanExecute(reflect_each_step=True)).run("go")
-    assert [role(r) for r in llm.requests] == ["plan", "reflect"] * 2 + ["plan", "answer"]
+    assert [role(r) for r in llm.requests] == ["plan"] * 3 + ["answer"]
     assert statuses(result) == [("a", "done"), ("b", "skipped"), ("c", "done")]
 
 

@@ -8,7 +8,7 @@ from fourfold.history import ToolCall
 from fourfold.messages import Observation, Reflect
 from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.state.wording import describe_call, work_so_far
+from fourfold.state.wording import describe_call
 from fourfold.tools import Tool
 
 
@@ -27,8 +27,7 @@ async def refuse(
     problem = f"The model kept asking for {describe_call(call)} after it was refused."
     if response == "stop":
         raise Stop("guard", problem)
-    trajectory = work_so_far(run.journal.events)
-    lesson = await ctx.ask(Reflect(task=ctx.task, trajectory=trajectory, problem=problem))
+    lesson = await ctx.ask(Reflect(task=ctx.task, problem=problem))
     notes: tuple[str, ...] = (f"Advice: {lesson.text}",) if lesson.text else ()
     notes += ("If you ask for it again, the run will be stopped.",)
     return Observation(call=call, status="refused", text=why, guard="reflected", notes=notes)
@@ -36,8 +35,10 @@ async def refuse(
 
 def with_directive(ctx: Context, tool: Tool | None, seen: Observation) -> Observation:
     run = ctx.run
-    found = run.guard and run.state.tally.directive(run.guard, ctx.attempt_id, seen)
-    if not found or (tool and tool.poll and found[0] != "failures"):
+    found = run.guard and run.state.tally.directive(
+        run.guard, tool, ctx.attempt_id, run.state.turn, seen
+    )
+    if not found:
         return seen
     pattern, advice = found
     hint = {"hint": "declare tool(poll=True) if this tool is meant to be polled"}

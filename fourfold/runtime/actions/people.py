@@ -1,30 +1,51 @@
-"""Asking a person: for consent to a call, or whether an interrupted one was applied."""
+"""Asking a person: for consent to a call, for its result, or whether it was applied."""
 
 from __future__ import annotations
 
 import logging
+from functools import partial
 from typing import Any
 
 from fourfold.history import ToolCall
-from fourfold.messages import ActionEnded, Approval, Decided, Observation
+from fourfold.messages import Act, ActionEnded, Approval, Decided, Observation
 from fourfold.messages.base import ancestors
 from fourfold.runtime.actions.perform import confirm
+from fourfold.runtime.actions.results import observed
 from fourfold.runtime.boundary.stops import Halt, Waiting
 from fourfold.runtime.context import Context
 from fourfold.state.call_keys import spelled_key
 from fourfold.state.wording import describe_call
 from fourfold.state.writes import Action
-from fourfold.support.values import digest
+from fourfold.support.values import canonical, digest, shorten
 from fourfold.tools import Tool
 
 _LOST = "The call was interrupted and its result is lost, but"
+
+
+async def edited(ctx: Context, request: Act) -> tuple[Act, str]:
+    """The call with the arguments that a person gave it, and what to tell the model. It goes
+    through the interceptors like any other, so an edit is no way round a policy."""
+    approvals, ctx.as_asked = ctx.run.state.approvals, request.fingerprint()
+    for question in reversed(approvals.at(ctx.path)):
+        await _decided(ctx, question)
+        if (
+            edit := approvals.edit(question)
+        ) is not None and question.meta.identity == ctx.as_asked:
+            old = question.arguments
+            changes = {
+                name: edit.get(name) for name in old | edit if old.get(name) != edit.get(name)
+            }
+            note = f"A person changed these arguments first: {shorten(canonical(changes), 4000)}"
+            return request.but(call=request.call.but(arguments=edit)), note
+    return request, ""
 
 
 async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Observation | None:
     """None if the call may run. A question once asked stands, whatever the tool says today."""
     approvals = ctx.run.state.approvals
     here = approvals.unreached.get(ctx.path)
-    same = [a for a in approvals.for_tool(call.name) if ctx.run.keys.meaning(tool, a) == meaning]
+    meant = partial(ctx.run.keys.meaning, tool)
+    same = [a for a in approvals.for_tool(call.name) if meant(a, approvals.edit(a)) == meaning]
     own = next((approval for approval in same if approval.meta.path == ctx.path), None)
     was_asked_here = own or (here and here.kind == "approval")
     is_in_question = was_asked_here or (same and not approvals.is_granted(same[-1]))
@@ -33,22 +54,49 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
     try:
         arguments = tool.validate(call.arguments)
     except ValueError as error:
-        text = f"Invalid arguments: {error}"
-        return Observation(call=call, status="failed", text=text, error_type="invalid_arguments")
+        return _invalid(call, error)
     if not (is_in_question or await _is_needed(ctx, tool, arguments)):
         return None
     if ctx.rehearsal:
         text = "Not run: this call needs approval, which a search cannot ask for."
         return Observation(call=call, status="refused", text=text)
+    edits = [a.id for a in approvals.at(ctx.path) if approvals.edit(a) is not None]
     question = own or Approval(
-        id=digest(ctx.path, spelled_key(ctx.agent, tool, call))[:12],
+        id=digest(ctx.path, spelled_key(ctx.agent, tool, call), *edits)[:12],
         tool=call.name,
         arguments=call.arguments,
         approver=tool.approver,
     )
     decided = await _decided(ctx, question) or await _wait_for(ctx, question)
+    return None if decided.yes else _denied(call, decided)
+
+
+async def outside_answer(ctx: Context, tool: Tool, call: ToolCall) -> Observation:
+    """The result of a call that is made somewhere else."""
+    try:
+        tool.validate(call.arguments)
+    except ValueError as error:
+        return _invalid(call, error)
+    question = Approval(
+        id=digest(ctx.path, ctx.as_asked, "external")[:12],
+        tool=call.name,
+        arguments=call.arguments,
+        kind="external",
+        # Whoever says that a change was made needs more trust than one who answers a question.
+        approver=tool.approver if tool.effect in ("write", "idempotent") else "owner",
+    )
+    decided = await _decided(ctx, question) or await _wait_for(ctx, question)
+    return observed(call, decided.result) if decided.yes else _denied(call, decided)
+
+
+def _invalid(call: ToolCall, error: ValueError) -> Observation:
+    text = f"Invalid arguments: {error}"
+    return Observation(call=call, status="failed", text=text, error_type="invalid_arguments")
+
+
+def _denied(call: ToolCall, decided: Decided) -> Observation:
     text = f"Not run: a person denied this call. {decided.reason}".strip()
-    return None if decided.yes else Observation(call=call, status="denied", text=text)
+    return Observation(call=call, status="denied", text=text)
 
 
 async def _is_needed(ctx: Context, tool: Tool, arguments: dict[str, Any]) -> bool:
@@ -95,7 +143,7 @@ async def recover(
 async def with_passed_over(ctx: Context, seen: Observation) -> Observation:
     """Name the approved calls inside this one that it ended without: a sub-agent's, say."""
     for question in ctx.run.state.approvals.within(ctx.path):
-        if question.kind == "approval" and question.meta.path != ctx.path:
+        if question.kind != "unknown_outcome" and question.meta.path != ctx.path:
             decided = await _decided(ctx, question)
             if decided and decided.yes:
                 call = describe_call(ToolCall(name=question.tool, arguments=question.arguments))
@@ -108,10 +156,12 @@ async def _decided(ctx: Context, question: Approval) -> Decided | None:
     is_open = question.id in approvals.asked and question.id not in approvals.decided
     if is_open and (decision := await ctx.run.journal.decision(question.id)):
         await ctx.record(decision)
+        if ctx.run.tracing:
+            ctx.run.tracing.noted(decision)
     return approvals.decided.get(question.id)
 
 
 async def _wait_for(ctx: Context, question: Approval) -> Decided:
     if ctx.run.answered.isdisjoint((ctx.path, *ancestors(ctx.path))):  # Or nobody would come back.
-        await ctx.record(question)
+        await ctx.record(question, identity=ctx.as_asked)
     raise Waiting

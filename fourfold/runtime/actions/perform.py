@@ -25,6 +25,7 @@ async def perform(
         await run.journal.flush()
         ctx.idempotency_key = run.state.writes.idempotency_key(run.salt, start.key)
         ctx.in_tool = ctx.finishing = True
+        ctx.answers = ctx.hears = False
         ctx.changing = start.effect != "read"
         outcome = "unknown"
         seen = await execute()

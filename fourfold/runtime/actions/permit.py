@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fourfold.history import ToolCall
-from fourfold.messages import Act, ActionStarted, Observation
+from fourfold.messages import Act, ActionEnded, ActionStarted, Observation
 from fourfold.runtime.actions import guarding, people
 from fourfold.runtime.actions.perform import perform
 from fourfold.runtime.boundary import matching
@@ -29,6 +29,13 @@ _RESULT_LOST = "The call was applied, but it was interrupted and its result is l
 
 async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
     """Send an action through the interceptors. They decide what the model sees, and no more."""
+    tool, edit = ctx.tools.get(request.call.name), ""
+    if (
+        ctx.run.state.approvals.asked
+        or route.interceptors
+        or (tool and (tool.approval or tool.external))
+    ):
+        request, edit = await people.edited(ctx, request)
     written, request = request.call, _in_plain_spelling(request, ctx)
     permit = _Permit(ctx, written, request.call, route)
     try:
@@ -44,8 +51,12 @@ async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
         return seen
     if ctx.run.state.approvals.unreached:
         seen = await people.with_passed_over(ctx, seen)
+    if edit:
+        seen = seen.but(notes=(*seen.notes, edit))
     if not permit.key:
         return seen
+    if permit.tool and permit.tool.hands_to and permit.has_run and seen.status == "ok":
+        seen = seen.but(handed_to=permit.tool.hands_to)
     if route.interceptors:
         seen = seen.but(key=permit.key, effect=permit.effect)
     return guarding.with_directive(ctx, permit.tool, seen)
@@ -68,7 +79,7 @@ class _Permit:
     tool: Tool | None = None
     effect: Effect | None = None
     pause: Waiting | Abandoned | None = None
-    _has_run = False
+    has_run = False
 
     def __init__(self, ctx: Context, written: ToolCall, asked: ToolCall, route: Route) -> None:
         self._ctx = ctx
@@ -86,14 +97,14 @@ class _Permit:
         outcomes = {action.outcome for action in self._writes.within(self._ctx.path)}
         if outcomes & {"running", "unknown"}:
             return "The call may have been applied, and its result is withheld"
-        has_run = self._has_run or "ok" in outcomes
+        has_run = self.has_run or "ok" in outcomes
         return "The call ran, but its result is withheld" if has_run else "Not run"
 
     async def __call__(self, request: Act) -> Observation:
         tool = self._ctx.tools.get(request.call.name)
         effect = (tool.effect or "write") if tool else None
-        if tool and tool.delegates:
-            effect = "read"  # Its own calls are counted, one by one.
+        if tool and (tool.delegates or (tool.external and not tool.effect)):
+            effect = "read"  # A sub-agent's calls are counted one by one, and a question is none.
         call = _Call(request, tool, meanings_of(tool, request.call, self._asked) if tool else ())
         self._check_is_same_action(call)
         self._name(call)
@@ -134,6 +145,10 @@ class _Permit:
         ctx, run, tool, made = self._ctx, self._ctx.run, call.tool, call.request.call
         if run.recorded:
             await matching.check_not_skipped(ctx, call.key)
+        if tool and tool.external and call.own:  # Its answer is stored, so nothing is in doubt.
+            if self._writes.doubt(call.key):
+                await ctx.record(ActionEnded(key=call.key, outcome="ok"))
+            return None
         if (doubt := self._doubt(call)) and self._can_be_settled(call, doubt):
             if ctx.paused and doubt.is_inherited:
                 raise Waiting  # The call before it may settle this too.
@@ -141,14 +156,15 @@ class _Permit:
                 self._reported[doubt.start.seq] = seen
                 return seen
         elif run.guard and not call.own:
-            poll = bool(tool and tool.poll)
-            if why := run.state.tally.objection(run.guard, call.key, ctx.attempt_id, poll=poll):
+            turn, attempt = run.state.turn, ctx.attempt_id
+            if why := run.state.tally.objection(run.guard, tool, attempt, turn, call.key):
                 return await guarding.refuse(ctx, tool, call.key, made, why)
         if seen := self._repeat(call, has_lock=False):
             return seen
         if tool and (tool.approval or run.state.approvals.asked):
             seen = await people.consent(ctx, tool, made, call.meanings[0])
-        if seen is None and ctx.paused:
+        is_a_question = tool and tool.external and self.effect == "read"
+        if seen is None and ctx.paused and not is_a_question:
             raise Waiting
         return seen
 
@@ -194,9 +210,11 @@ class _Permit:
         execute = partial(self._route.handler, call.request, ctx)
         if tool is None:
             return await execute()  # type: ignore[no-any-return]
+        if tool.external:
+            return await self._from_outside(call, tool)
         if tool.delegates:
             await ctx.record(self._start(call, "read"))
-            self._has_run = True
+            self.has_run = True
             return await execute()  # type: ignore[no-any-return]
         effect = tool.effect or "write"
         taken: list[tuple[CallLock, int]] = []
@@ -220,11 +238,20 @@ class _Permit:
             seen = self._reported[seq] = await perform(
                 ctx, tool, self._start(call, effect), execute
             )
-            self._has_run |= seen.status != "failed"
+            self.has_run |= seen.status != "failed"
             return seen
         finally:
             for lock, places in taken:
                 lock.leave(places)
+
+    async def _from_outside(self, call: _Call, tool: Tool) -> Observation:
+        ctx = self._ctx
+        seen = await people.outside_answer(ctx, tool, call.request.call)
+        self.has_run |= seen.status == "ok"
+        if seen.status == "ok" and self.effect and self.effect != "read" and not call.own:
+            await ctx.record(self._start(call, self.effect))
+            await ctx.record(ActionEnded(key=call.key, outcome="ok"))
+        return seen
 
     def _start(self, call: _Call, effect: Effect) -> ActionStarted:
         tool, made = call.tool, call.request.call

@@ -7,7 +7,7 @@ import asyncio
 from fourfold.errors import ReplayError
 from fourfold.history import ToolCall
 from fourfold.messages import Act, Observation, Thought, Work
-from fourfold.runtime.actors.results import MAX_RESULT_CHARS, observed, wording
+from fourfold.runtime.actions.results import MAX_RESULT_CHARS, observed, wording
 from fourfold.runtime.actors.role import Role
 from fourfold.runtime.boundary.stops import Halt
 from fourfold.runtime.context import Context

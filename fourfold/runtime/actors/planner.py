@@ -4,46 +4,16 @@ from __future__ import annotations
 
 from fourfold.errors import ContextOverflowError
 from fourfold.messages import ChooseStrategy, MakePlan, PlanDraft, Think, Thought
-from fourfold.plans import read_plan
+from fourfold.plans import read_answer, read_plan
+from fourfold.runtime.actors.plan_prompt import plan_prompt
 from fourfold.runtime.actors.role import Role
 from fourfold.runtime.context import Context
 from fourfold.support.values import encodable, json_in, shorten
 
-_PLAN = """\
-Do not answer yet. Plan the work that remains for the task above, and reply with JSON alone:
-{"steps": [{"step_id": "a", "action": "...", "params": {}, "dependencies": []}]}
-- Where a step is one tool call with arguments that you know, `action` is the tool's name and \
-`params` are its arguments. Prefer such steps.
-- Otherwise `action` is an instruction to a worker who has the same tools, and sees only the task \
-and the results of the step's dependencies.
-- "${steps.a.output}" in a parameter stands for the result of step a, and \
-"${steps.a.output.name}" for one of its fields.
-- Steps run at the same time unless one depends on another.
-- Plan no step for writing the answer. If nothing remains to be done, give {"steps": []}.
-The tools are: """
 _CHOOSE = (
-    "Choose how an agent should work on the task: the cheapest option that is enough. "
+    "Do not begin yet. Choose how to work on the task: the cheapest option that is enough. "
     'Reply with JSON alone: {"reason": "<one sentence>", "strategy": "<the name>"}'
 )
-_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "steps": {
-            "type": "array",
-            "items": {
-                "type": "object",
-                "properties": {
-                    "step_id": {"type": "string"},
-                    "action": {"type": "string"},
-                    "params": {"type": "object"},
-                    "dependencies": {"type": "array", "items": {"type": "string"}},
-                },
-                "required": ["step_id", "action", "params", "dependencies"],
-            },
-        }
-    },
-    "required": ["steps"],
-}
 
 
 class Planner(Role):
@@ -51,29 +21,31 @@ class Planner(Role):
         return await self._think(request, ctx)
 
     async def plan(self, request: MakePlan, ctx: Context) -> PlanDraft:
-        prompt = f"{request.progress}\n\n{_PLAN}{ctx.tools.names}.".strip()
-        history = request.history.fork(prompt)
-        thought = await self._think(
-            Think(
-                history=history,
-                use_tools=False,
-                answer_schema=_SCHEMA,
-                may_compact=request.may_compact,
-            ),
-            ctx,
+        may_answer = not ctx.has_guardrails
+        prompt, schema = plan_prompt(ctx.tools, may_answer=may_answer)
+        asked = Think(
+            history=request.history.fork(f"{request.progress}\n\n{prompt}".strip()),
+            use_tools=False,
+            answer_schema=schema,
+            may_compact=request.may_compact,
+            aside=True,
         )
+        thought = await self._think(asked, ctx, shares=not request.is_redraft)
         if thought.stop in ("refusal", "crowded", "overflow"):
             return PlanDraft(stop=thought.stop, text=thought.text)
         try:
             if thought.stop == "truncated":
                 raise ValueError("it was cut off; make it shorter")
-            return PlanDraft(steps=read_plan(thought.text, request.finished), text=thought.text)
+            if steps := read_plan(thought.text, request.finished):
+                return PlanDraft(steps=steps, text=thought.text)
+            return PlanDraft(answer=read_answer(thought.text) if may_answer else "")
         except ValueError as error:
             return PlanDraft(problem=encodable(str(error)), text=thought.text)
 
     async def choose(self, request: ChooseStrategy, ctx: Context) -> tuple[str, str] | None:
         options = "\n".join(f"{name}: {use}" for name, use in request.options.items())
-        sections = {"options": options, "task": shorten(request.task, 8000)}
+        check = "The answer will be checked." if ctx.has_check else "Nothing checks the answer."
+        sections = {"options": options, "check": check}
         try:
             reply = await self._consult(ctx, _CHOOSE, sections, model=request.model)
         except ContextOverflowError:

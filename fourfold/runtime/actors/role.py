@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from fourfold.errors import ContextOverflowError
-from fourfold.history import BYTES_PER_TOKEN, History, UserMessage
+from fourfold.history import BYTES_PER_TOKEN, History, Media, UserMessage
 from fourfold.messages import Think, Thought
 from fourfold.models import Model, ModelRequest, Reply, resolve_model
 from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
+from fourfold.runtime.turns.record import render
 from fourfold.support.values import Json
 
 _FULL = 0.85
@@ -19,13 +20,15 @@ class Role(Actor):
         """Without a `model`, the role uses the agent's."""
         self.model = resolve_model(model) if model else None
 
-    async def _think(self, request: Think, ctx: Context) -> Thought:
-        model = request.model or self.model or ctx.model
+    async def _think(self, request: Think, ctx: Context, *, shares: bool = True) -> Thought:
+        model, history = request.model or self.model or ctx.model, request.history
+        shared = (len(history) - 1) * shares if request.aside else None
         if request.may_compact and _is_crowded(request.history, model, ctx):
             return Thought(stop="crowded")
         try:
             reply = await ctx.complete(
-                ModelRequest(request.history, request.use_tools, request.answer_schema), model
+                ModelRequest(history, request.use_tools, request.answer_schema, shared=shared),
+                model,
             )
         except ContextOverflowError:
             return Thought(stop="overflow")
@@ -43,15 +46,33 @@ class Role(Actor):
     async def _consult(
         self,
         ctx: Context,
-        system: str,
+        question: str,
         sections: dict[str, str],
         schema: Json | None = None,
         model: Model | None = None,
+        *,
+        media: tuple[Media, ...] = (),
+        brief: History | None = None,
     ) -> Reply:
-        """One question, outside the conversation and without tools."""
-        text = "\n\n".join(f"<{tag}>\n{body}\n</{tag}>" for tag, body in sections.items() if body)
-        history = History([UserMessage(text=text)], system=system)
-        return await ctx.complete(ModelRequest(history, False, schema), model or self.model)
+        """One question that follows the agent's own brief, so that it knows what the agent knew,
+        and reads that from the cache."""
+        model, history = model or self.model or ctx.model, brief or ctx.brief()
+        tagged = [f"<{tag}>\n{body}\n</{tag}>" for tag, body in sections.items() if body]
+        shared = len(history) if not brief and ctx.is_cached_by(model) else 0
+        history.append(
+            UserMessage(text="\n\n".join([*tagged, question]), media=media, by="runtime")
+        )
+        reply = await ctx.complete(ModelRequest(history, False, schema, shared=shared), model)
+        if shared and reply.stop == "invalid":  # It called a tool, which it is now kept from.
+            return await ctx.complete(ModelRequest(history, False, schema, shared=0), model)
+        return reply
+
+    def _work_shown(
+        self, ctx: Context, task: str, work: str
+    ) -> tuple[dict[str, str], tuple[Media, ...]]:
+        """The sections that a role looks back on, and their images."""
+        text, media, _ = (work, (), 0) if work else render(ctx)
+        return {"task": "" if task == ctx.task else task, "work": text}, media
 
 
 def _is_crowded(history: History, model: Model, ctx: Context) -> bool:

@@ -19,7 +19,7 @@ from fourfold.errors import ConfigurationError, StoreError
 from fourfold.messages import Act, Event, Halted, Noted, Observation, Request, Think, Thought
 from fourfold.runtime.boundary import matching, spending
 from fourfold.runtime.boundary.position import Position
-from fourfold.runtime.boundary.stops import Abandoned, Refused, Stop
+from fourfold.runtime.boundary.stops import Abandoned, HandedOff, Refused, Stop
 from fourfold.runtime.bus.routing import Route
 from fourfold.tools.callback import is_subclass
 
@@ -41,7 +41,7 @@ async def ask(at: Position, request: Request[Any]) -> Any:
             raise Stop(
                 old.reason, old.detail, output=old.output, status=old.status, scope=old.scope
             )
-        return form.restore(old)
+        return _unless_handed_off(form.restore(old))
     if run.pausing and not at.finishing:
         raise Abandoned
     route, tracing = _route(at, type(request)), run.tracing
@@ -57,14 +57,17 @@ async def ask(at: Position, request: Request[Any]) -> Any:
                 await run.journal.flush()
             speaks = isinstance(request, Think) and not at.quiet
             at.quiet = not speaks
-            if speaks:
+            if speaks and isinstance(request, Think):
                 run.voice.take_back()
+                run.voice.expect(request.answer_schema)
             try:
                 reply = await route.answer(request, at)
             except Refused as refusal:
                 raise Stop("refused", str(refusal), status="failed") from None
             if speaks and isinstance(reply, Thought) and (reply.calls or reply.stop == "pause"):
                 run.voice.let_stand()
+            elif speaks:
+                run.voice.finish()
             if tracing and span:
                 tracing.replied(span, reply)
         event = form.keep(reply, route)
@@ -97,6 +100,12 @@ async def ask(at: Position, request: Request[Any]) -> Any:
         await _record_spending(at, route)
     if stop:
         raise stop
+    return _unless_handed_off(reply)
+
+
+def _unless_handed_off(reply: Any) -> Any:
+    if isinstance(reply, Observation) and reply.handed_to:
+        raise HandedOff(reply)
     return reply
 
 
@@ -116,13 +125,14 @@ async def interject(
 ) -> EventT | None:
     """Something that may come before the next request: as recorded, or else from `make` if that
     request is live. It moves no path, and leaves no entry when there is nothing."""
-    run, here = at.run, at.ahead(name)
-    if here.path in run.recorded:
+    run = at.run
+    if run.recorded and (here := at.ahead(name)).path in run.recorded:
         old = matching.recorded(here, kind.wire_name, kind)
         return _as(kind, old) if old else None
-    if run.mode != "live" or at.next_path in run.recorded or (event := await make()) is None:
+    if run.mode != "live" or (run.recorded and at.next_path in run.recorded):
         return None
-    return await _publish(here, event)
+    event = await make()
+    return await _publish(at.ahead(name), event) if event else None
 
 
 async def _publish(at: Position, event: EventT) -> EventT:

@@ -74,7 +74,7 @@ class Journal:
         self.stored = len(events)
         self.audience = audience
         self.state = RunState()
-        self._epoch = epoch
+        self.epoch = epoch
         self._lease = 0.0
         self._cancel: Callable[[], object] | None = cancel
         self._pending: list[tuple[bytes, Event, context.Context]] = []
@@ -172,7 +172,7 @@ class Journal:
         entries = [entry for entry, _, _ in batch]
         try:
             cancel = await self.store.append(
-                self.key, self._epoch, self.stored + 1, entries, lease_until, release
+                self.key, self.epoch, self.stored + 1, entries, lease_until, release
             )
         except Exception as error:
             # A renewal that merely failed can be tried again. A lost entry would leave a gap.

@@ -30,7 +30,7 @@ def recorded(at: Position, digest: str, wanted: Request[Any] | type[Event]) -> E
                 return event
             change = "the model would now be shown other instructions, tools or messages"
             raise differs(at, event, change)
-    elif outer := next((path for path in ancestors(at.path) if path in run.recorded), None):
+    elif outer := _recorded_around(run, at.path):
         event = run.journal.events.peek(run.recorded[outer])  # One request has become a branch.
     elif run.mode == "live":
         return None
@@ -40,6 +40,12 @@ def recorded(at: Position, digest: str, wanted: Request[Any] | type[Event]) -> E
         )
     before = describe_call(event.call) if isinstance(event, Observation) else event.wire_name
     raise differs(at, event, f"the code now asks {_name(wanted)}, where the journal has {before}")
+
+
+def _recorded_around(run: ActiveRun, path: str) -> str | None:
+    """A named position goes with the request around it, and does not replace it."""
+    is_numbered = path.rpartition(".")[2].isdecimal()
+    return next((outer for outer in ancestors(path) if is_numbered and outer in run.recorded), None)
 
 
 def _is_reworded(request: Request[Any], reply: Event) -> bool:
@@ -88,6 +94,6 @@ async def check_approved_calls_reached(at: Position) -> None:
     """Completing without them would lose what a person agreed to, in silence."""
     for approval in list(at.run.state.approvals.unreached.values()):
         decision = await at.run.journal.decision(approval.id)
-        if decision and decision.yes and approval.kind == "approval":
+        if decision and decision.yes and approval.kind != "unknown_outcome":
             how = f"the code now ends without coming to the approved call of {approval.tool}"
             raise differs(at, approval, how)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from fourfold.state.guard import Guard
 from fourfold.telemetry.logs import log
 from fourfold.telemetry.sections import Section
 from fourfold.telemetry.spans import Tracing
-from fourfold.tools.callback import Deps, ToolContext
+from fourfold.tools.callback import Callback, Deps, ToolContext
 from fourfold.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -61,11 +61,15 @@ class ActiveRun:
         """The paths of the calls that interceptors have answered. They may have left work going."""
         self.task = asyncio.current_task()
         self.interrupt: Callable[[], object] = lambda: None
+        self.deps: Any = None
         self.pausing = False
         self.deadline: float | None = None
         """When a shutdown will stop the run, by the event loop's clock."""
         self.clock: asyncio.Timeout | None = None
         self.asked = 0
+        self.slot = self.heard = 0
+        """The inbox's next slot, and how many messages have reached a model that answers."""
+        self.is_deaf = False
         self.conversation_size = 0
         self.crowded = False
         """The earlier turns take up enough of the context window to be worth compacting."""
@@ -108,10 +112,22 @@ class Seat:
     model: Model
     tools: Toolbox
     has_check: bool
+    has_reflector: bool
+    thinker: Model
+    """The model whose cache holds the conversation."""
     limits: Limits
     callers: tuple[Seat, ...]
     """The agents that it works for, the nearest first."""
     lock: CallLock
+    agent: str = ""
+    """Its name in the journal, where the run's own agent has none."""
+    depth_of_labels: int = 0
+    retries: int = 0
+    """How often an answer that fails the check goes back."""
+    guardrails: Sequence[Callback] = ()
+    """For its output."""
+    passed: set[int] = field(default_factory=set)
+    """The hashes of the texts that they have passed."""
     calls: int = 0
     requests: int = 0
     tokens: int = 0
@@ -131,12 +147,20 @@ class Position(ToolContext[Deps]):
     quiet = False
     paused = False
     """It is behind a call that waits for a person."""
+    answers = True
+    """What its model says may be the agent's answer, as a worker's reply is not."""
+    hears = True
+    """Messages that the user sends are meant for it, as they are not for a sub-agent."""
+    is_private = False
+    """Guardrails have yet to see its text, so no span may."""
     closing = False
     rehearsal = False
     in_tool = False
     finishing = False
     """It belongs to a call that has begun, so it goes on although the run is pausing."""
     changing = False
+    as_asked = ""
+    """The fingerprint of a call that a person may be asked about."""
     spent: list[Usage] | None = None
     section: Section | None = None
     thought_span: Span | None = None
@@ -185,7 +209,7 @@ class Position(ToolContext[Deps]):
         asker = self.named(f"caller{len(caller.callers)}")
         view = asker._at(self.path)
         asker.seat, asker.tools = caller, caller.tools
-        asker.agent = caller.name if caller.callers else ""
+        asker.agent, asker.answers, asker.hears = caller.agent, False, False
         view.seat, view._asks_as = caller, asker
         return view
 

@@ -115,7 +115,7 @@ async def _traced(at: Position, model: Model, request: ModelRequest) -> Reply:
         with tracing.current(tracing.chat()) as at.thought_span:
             return await _traced(at, model, request)
     at.thought_span = None  # A thought's span is its first model call's.
-    tracing.requested(span, model, request)
+    tracing.requested(span, model, request, is_private=at.is_private)
     reply = await model.complete(request)
-    tracing.answered(span, reply)
+    tracing.answered(span, reply, is_private=at.is_private)
     return reply

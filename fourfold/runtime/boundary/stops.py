@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fourfold.messages import Reason, Status
+from fourfold.messages import Observation, Reason, Status
 
 
 class Halt(Exception):
@@ -42,6 +42,14 @@ class Stop(Halt):
 
 class Waiting(Halt):
     """A person is needed. The run unwinds, and replay brings it back here."""
+
+
+class HandedOff(Halt):
+    """Another agent has the conversation now, so this one's strategy unwinds."""
+
+    def __init__(self, observation: Observation) -> None:
+        super().__init__(observation.handed_to)
+        self.observation = observation
 
 
 class Abandoned(Halt):

@@ -10,6 +10,7 @@ from fourfold.errors import UnknownRunError
 from fourfold.messages import Event, ReasoningDelta, TextDelta
 
 PAGE = 64
+_LOOSE_PIECES = 10_000
 Delta = TextDelta | ReasoningDelta
 Read = Callable[[int, int], Awaitable[Sequence[Event | bytes]]]
 """Gives so many entries after a number."""
@@ -31,7 +32,7 @@ class Feed:
             items.append(event)
         elif event.seq:
             self.catch_up(event.seq - 1, event.seq)
-        elif not isinstance(event, Delta):
+        elif len(items) < _LOOSE_PIECES or not isinstance(event, Delta):
             items.append(event)
         elif isinstance(last := items[-1], list) and type(last[0]) is type(event):
             last.append(event)

@@ -10,6 +10,7 @@ from fourfold.errors import ModelError
 from fourfold.messages import (
     Event,
     Meta,
+    PartialOutput,
     ReasoningDelta,
     ReasoningDiscarded,
     TextDelta,
@@ -17,7 +18,9 @@ from fourfold.messages import (
 )
 from fourfold.models.base import Listener
 from fourfold.runtime.bus.feed import Feed
+from fourfold.runtime.bus.partial import NOTHING, PartialReader
 from fourfold.runtime.bus.routing import Bus
+from fourfold.support.values import Json
 from fourfold.telemetry.logs import log
 from fourfold.telemetry.metrics import Metrics
 from fourfold.telemetry.spans import note_retry, note_wait
@@ -65,6 +68,19 @@ class Voice(Silence):
         self._meta = Meta(run_id=run_id)
         self._pieces: list[str] = []
         self._reasoned = 0
+        self._partial: PartialReader | None = None
+
+    def expect(self, schema: Json | None) -> None:
+        """What follows may be an answer of this type."""
+        self._partial = PartialReader(schema) if schema else None
+
+    def finish(self) -> None:
+        if self._partial and (self._audience.feeds or self._audience.bus.mailboxes):
+            self._show(self._partial.value(self._pieces))
+
+    def _show(self, value: object) -> None:
+        if value is not NOTHING:
+            self._audience.tell(PartialOutput(value=value, meta=self._meta))
 
     def for_a_request(self) -> Voice:
         self._reasoned = 0
@@ -82,6 +98,8 @@ class Voice(Silence):
         self._pieces.append(piece)
         if self._audience.feeds or self._audience.bus.mailboxes:
             self._audience.tell(TextDelta(text=piece, meta=self._meta))
+            if self._partial:
+                self._show(self._partial.grown(self._pieces))
 
     def reasoning(self, piece: str) -> None:
         self._reasoned += len(piece)
@@ -105,12 +123,15 @@ class Voice(Silence):
         if self._pieces:
             self._audience.tell(TextDiscarded(length=len(self.said), meta=self._meta))
             self._pieces.clear()
+            if self._partial:
+                self._partial.restart()
 
     def owes(self, output: str) -> bool:
         """Whether someone listens, and the streamed text does not end with the run's output."""
         is_heard = self._audience.feeds or self._audience.bus.mailboxes
         return bool(is_heard and output) and self.said.strip() != output.strip()
 
-    def conclude(self, output: str) -> None:
+    def conclude(self, output: str, schema: Json | None) -> None:
         self.take_back()
+        self.expect(schema)
         self.text(output)

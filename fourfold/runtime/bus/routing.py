@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import UnionType
 from typing import Any, Protocol
 
 from fourfold.errors import ConfigurationError
-from fourfold.messages import Act, Event, Request
+from fourfold.messages import Event, Request
 from fourfold.models.base import Model
 from fourfold.runtime.bus.mailbox import Mailbox
 from fourfold.support.lifecycle import Resource
@@ -89,7 +89,7 @@ def _methods(actor: Actor) -> Iterator[_Method]:
 
 
 Safeguard = Callable[[Any, Any, "Route"], Awaitable[Any]]
-"""Takes an action and its context, and sends it along the route."""
+"""The runtime's own part around the interceptors. It takes the request and its context too."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,11 @@ class Route:
     def answer(self, request: Any, ctx: Any) -> Awaitable[Any]:
         if self.safeguard:
             return self.safeguard(request, ctx, self)
+        return self.through(request, ctx)
+
+    def through(self, request: Any, ctx: Any) -> Awaitable[Any]:
+        if not self.interceptors:
+            return self.handler(request, ctx)
         return self.intercept(ctx, partial(self.handler, ctx=ctx), 0, request)
 
     def intercept(self, ctx: Any, last: Proceed, depth: int, request: Any) -> Awaitable[Any]:
@@ -120,7 +125,10 @@ class Route:
 
 class Bus:
     def __init__(
-        self, actors: Sequence[Actor], defaults: Sequence[Actor], safeguard: Safeguard
+        self,
+        actors: Sequence[Actor],
+        defaults: Sequence[Actor],
+        safeguards: Mapping[type, Safeguard],
     ) -> None:
         """`defaults` answer only what `actors` do not, and a later default wins."""
         handlers: dict[type, _Method] = {}
@@ -149,7 +157,7 @@ class Bus:
                 handler.actor,
                 handler,
                 self.interceptors(kind),
-                safeguard if issubclass(kind, Act) else None,
+                next((fn for base, fn in safeguards.items() if issubclass(kind, base)), None),
             )
             for kind, handler in (fallbacks | handlers).items()
         }

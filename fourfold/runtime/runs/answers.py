@@ -1,4 +1,4 @@
-"""Taking a person's answer to a run's question, from any process."""
+"""What a person gives a run, from any process: the answer to its question, or a message."""
 
 from __future__ import annotations
 
@@ -7,14 +7,20 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
 from fourfold.messages import Approval, Briefing, Decided, Event
 from fourfold.messages.base import is_within
-from fourfold.runtime.actors.results import MAX_RESULT_CHARS
+from fourfold.models.base import NoModel
+from fourfold.runtime.actions.results import MAX_RESULT_CHARS
+from fourfold.runtime.agent_parts import external_tool
 from fourfold.runtime.boundary.journal import read_events
+from fourfold.runtime.runs import claims
+from fourfold.runtime.runs.briefing import stored_tools
+from fourfold.runtime.runs.intake import screened_message
+from fourfold.runtime.runs.orders import checked_text
 from fourfold.runtime.runs.registry import RunRegistry, checked_id
-from fourfold.runtime.runs.solve import stored_tools
+from fourfold.runtime.turns import inbox
 from fourfold.stores import decisions
 from fourfold.stores.base import UNFINISHED, RunKey
+from fourfold.support.lifecycle import awaited
 from fourfold.support.values import MAX_NESTING, Json, encodable, nesting
-from fourfold.tools import Tool
 
 _VERBS = {
     "approval": ("approve", "deny"),
@@ -72,10 +78,25 @@ async def _check_arguments(
         if is_within(approval.meta.path, briefing.meta.path.rpartition(".")[0]):
             for spec in await stored_tools(registry.store, briefing):
                 if spec.name == approval.tool:
-                    tool = Tool(**spec.model_dump(), fn=lambda **_: None)
+                    tool = external_tool(spec)
     if tool is None:
         raise ConfigurationError(f"this agent has no tool {approval.tool!r} to check the arguments")
     try:
         tool.validate(arguments)
     except ValueError as error:
         raise ConfigurationError(f"the arguments do not fit {approval.tool}: {error}") from None
+
+
+async def send(registry: RunRegistry, key: RunKey, text: str, deps: object) -> None:
+    parts, store, text = registry.parts, registry.store, checked_text("message", text)
+    if isinstance(parts.model, NoModel):
+        raise ConfigurationError(f"{parts.name} has no model that could read a message")
+    record = await registry.record(key)
+    if parts.input_guardrails and (start := await claims.beginning(store, key)):
+        if deps is None and (run := registry.here(key)):
+            deps = run.deps
+        elif deps is None and registry.deps_for:
+            deps = await awaited(registry.deps_for(key.owner or None))
+        claims.check_fit(key, start, start.strategy, deps)
+        text = await screened_message(parts, key, start, deps, text)
+    await inbox.post(store, record, text)

@@ -40,7 +40,8 @@ async def create(
     """The first event as it was stored, and the turn ahead. None if the run exists. A turn that
     cannot be served is refused here, before anyone is told that it has begun."""
     now, conversation = time.time(), start.conversation
-    start = start.but(meta=Meta(run_id=key.run_id, seq=1, at=now))
+    spent = start.screened.meta.usage if start.screened else None
+    start = start.but(meta=Meta(run_id=key.run_id, seq=1, at=now, usage=spent))
     task = shorten(start.task, 200).replace("\0", "")
     lease_until = now + store.lease_seconds
     record = RunRecord(key, conversation, task, now, now, holder=holder, lease_until=lease_until)

@@ -6,17 +6,18 @@ import asyncio
 import logging
 
 from fourfold.errors import FourfoldError, ReplayError, StoreError
-from fourfold.history import AssistantMessage, ChatMessage, History, ToolResults
-from fourfold.messages import Reason, RunEnded, RunStarted, Status, Think
-from fourfold.runtime.agent_parts import AgentParts
-from fourfold.runtime.boundary.matching import check_approved_calls_reached
+from fourfold.history import ToolResults
+from fourfold.messages import Reason, RunEnded, Status, Think
 from fourfold.runtime.boundary.stops import Abandoned, Stop, Waiting
 from fourfold.runtime.context import Context
-from fourfold.runtime.runs.solve import Opening, out_of_time, solve, time_left
+from fourfold.runtime.runs.briefing import Opening
+from fourfold.runtime.runs.sealing import seal
+from fourfold.runtime.runs.solve import out_of_time, screened, solve, time_left
+from fourfold.runtime.turns import inbox
 from fourfold.runtime.turns.compaction import restate
-from fourfold.runtime.turns.conversation import Turn
-from fourfold.runtime.turns.rejections import in_place_of_a_refused_turn, mended
-from fourfold.state.wording import changes_made, work_so_far
+from fourfold.runtime.turns.record import render
+from fourfold.runtime.turns.think_act import note_reply
+from fourfold.state.wording import work_so_far
 from fourfold.stores.base import Release, State
 from fourfold.support.values import encodable
 
@@ -26,8 +27,9 @@ THREAD_GRACE_SECONDS = 5
 class Ending:
     end: RunEnded
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, agent: str) -> None:
         self._ctx = ctx
+        self._agent = agent
         self.opening: Opening | None = None
         self.error: FourfoldError | None = None
 
@@ -45,6 +47,8 @@ class Ending:
         names = ", ".join(f"{approval.tool} ({approval.id})" for approval in pending)
         if any(approval.kind == "unknown_outcome" for approval in pending):
             self.set("waiting", "unknown_outcome", f"A person must settle or approve: {names}.")
+        elif all(approval.kind == "external" for approval in pending):
+            self.set("waiting", "external", f"The run waits for the answer to: {names}.")
         else:
             self.set("waiting", "approval", f"A person must approve or deny: {names}.")
 
@@ -61,17 +65,24 @@ class Ending:
 
     async def record(self) -> RunEnded:
         """Store the end and let the run go. If the store fails, the run stays resumable."""
-        ctx = self._ctx
-        end = self.end.but(usage=ctx.run.state.usage)
-        journal = ctx.run.journal
-        state: State = "error" if self.error else end.status
-        release = Release(state)
-        if self.opening and ctx.conversation and state != "waiting":
-            release = _seal(ctx, self.opening, state, end, self.error)
+        ctx, opening, run = self._ctx, self.opening, self._ctx.run
+        journal = run.journal
+        state: State = "error" if self.error else self.end.status
         try:
-            if state in ("completed", "stopped", "failed") and ctx.run.voice.owes(end.output):
+            while state != "waiting" and not await inbox.close(ctx):
+                pass
+            end = self.end.but(
+                usage=run.state.usage,
+                agent=opening.parts.name if opening else self._agent,
+                unheard=() if state == "waiting" else tuple(run.state.messages[run.heard :]),
+            )
+            release = Release(state)
+            if opening and ctx.conversation and state != "waiting":
+                release = seal(opening, state, end, self.error)
+            if state in ("completed", "stopped", "failed") and run.voice.owes(end.output):
                 await journal.flush()
-                ctx.run.voice.conclude(end.output)
+                output = opening.ctx.output if opening and state == "completed" else None
+                run.voice.conclude(end.output, output.schema if output else None)
             end = ctx.stamp(end)
             await journal.release(release, end)
         except StoreError as error:
@@ -80,17 +91,17 @@ class Ending:
         return end
 
 
-async def until_it_ends(ctx: Context, parts: AgentParts, ending: Ending) -> None:
-    run = ctx.run
+async def until_it_ends(opening: Opening, ending: Ending) -> None:
+    ctx, run = opening.ctx, opening.ctx.run
     clock = run.clock = asyncio.timeout(time_left(ctx))
     try:
         async with clock:
             try:
-                answer = await solve(ctx, parts)
-                await check_approved_calls_reached(ctx)
-                ending.set("completed", "answered", "", answer)
+                ending.set("completed", "answered", "", await solve(opening))
             except Stop as stop:
-                ending.set(stop.status, stop.reason, stop.detail, await partial_answer(ctx, stop))
+                ending.set(
+                    stop.status, stop.reason, stop.detail, await partial_answer(opening.ctx, stop)
+                )
             except Waiting:
                 ending.wait()
             await ctx.seat.lock.idle()  # An interceptor may have left a write running.
@@ -99,26 +110,40 @@ async def until_it_ends(ctx: Context, parts: AgentParts, ending: Ending) -> None
             raise
         await run.threads_ended(THREAD_GRACE_SECONDS)
         late = out_of_time(ctx, run.voice.said)
-        ending.set("stopped", late.reason, late.detail, await partial_answer(ctx, late))
+        ending.set("stopped", late.reason, late.detail, await partial_answer(opening.ctx, late))
 
 
 async def partial_answer(ctx: Context, stop: Stop) -> str:
     """Never empty: what the strategy had, or the model's closing words, or a plain report."""
+    if stop.reason == "refused" and ctx.seat.guardrails:
+        return stop.detail
+    text = await _best_words(ctx, stop)
+    try:
+        return text if text == stop.detail else await screened(ctx, text)
+    except Stop:
+        return stop.detail
+
+
+async def _best_words(ctx: Context, stop: Stop) -> str:
     if stop.output.strip():
         return stop.output
     work = work_so_far(ctx.run.journal.events)
     if stop.reason in ("step_limit", "tool_call_limit") and ctx.run.mode != "abandon":
         closing = ctx.branch()
         closing.closing = True
+        has_calls = any(isinstance(message, ToolResults) for message in ctx.history)
+        shown = await ctx.remember(work if has_calls else render(ctx).text)
         prompt = (
             f"{stop.detail} No more tools can be called. Give the best answer that you can, "
-            f"and say what is still unknown or undone.\n{await ctx.remember(work)}"
+            f"and say what is still unknown or undone.\n{shown}"
         )
         history = ctx.history.fork()
         try:
             if history.unsigned:
                 await restate(closing, history)
+            await inbox.listen(closing, history)
             thought = await closing.ask(Think(history=history.fork(prompt), use_tools=False))
+            note_reply(ctx, history, thought)
         except (Abandoned, ReplayError, StoreError):
             raise
         except Exception as error:  # The report below is still worth having.
@@ -127,48 +152,3 @@ async def partial_answer(ctx: Context, stop: Stop) -> str:
             if thought.text.strip() and not thought.calls and thought.stop != "invalid":
                 return thought.text
     return f"{stop.detail}\nWork so far:\n{work}" if work else stop.detail
-
-
-def _seal(
-    ctx: Context, opening: Opening, state: State, end: RunEnded, error: FourfoldError | None
-) -> Release:
-    """The run's turn of its conversation. It always ends with words from the assistant."""
-    history = ctx.history
-    if end.reason == "refusal":
-        start = ctx.run.journal.events[0]
-        imported = start.history if isinstance(start, RunStarted) else ()
-        resets = False
-        added = [*imported, *in_place_of_a_refused_turn(changes_made(ctx.run.state.writes))]
-    else:
-        messages = mended(history.messages, error)
-        earlier = slice(opening.length)
-        resets = history.rewrites > 0 or messages[earlier] != history.messages[earlier]
-        added = _concluded(ctx, messages[0 if resets else opening.length :], state, end.output)
-    base = History(system=history.system, tools=history.tools).digest if resets else opening.base
-    briefing, writes = opening.briefing, ctx.run.state.writes
-    turn = Turn(
-        system=briefing.system,
-        source=briefing.source,
-        base=base,
-        messages=tuple(added),
-        doubts=tuple(
-            doubt.start.but(idempotency_key=writes.idempotency_key(ctx.run.salt, doubt.start.key))
-            for doubt in writes.doubts()
-        ),
-        crowded=ctx.run.crowded and not resets,
-    )
-    return Release(state, turn.model_dump_json().encode(), resets)
-
-
-def _concluded(
-    ctx: Context, added: list[ChatMessage], state: State, output: str
-) -> list[ChatMessage]:
-    if state in ("cancelled", "error"):
-        has_calls = any(isinstance(message, ToolResults) for message in added)
-        work = "" if has_calls else work_so_far(ctx.run.journal.events)
-        output = "\n".join(filter(None, (output, "[interrupted]", work)))
-    said = AssistantMessage(text=output or "(no answer)", is_report=state != "completed")
-    if not isinstance(last := added[-1], AssistantMessage):
-        return [*added, said]
-    # Where the texts differ, it is an answer that was not accepted.
-    return added if last.text == output else [*added[:-1], said]

@@ -113,7 +113,7 @@ class RunRegistry(Resource):
             record = now
 
     def result(self, events: Sequence[Event], end: RunEnded) -> Result[Any]:
-        result = Result.of(events, end)
+        result = Result.of(events, end if end.agent else end.but(agent=self.parts.name))
         if end.status == "completed" and self.parts.output:
             try:
                 return replace(result, output=self.parts.output.restore(end.output))

@@ -6,15 +6,17 @@ from typing import Any
 
 from fourfold.errors import ReplayError
 from fourfold.messages import RunEnded, RunStarted
+from fourfold.runtime.agent_parts import Given
 from fourfold.runtime.boundary.journal import EventLog, Journal
 from fourfold.runtime.boundary.matching import is_replayed
 from fourfold.runtime.boundary.position import ActiveRun
 from fourfold.runtime.boundary.stops import Abandoned, Stop
 from fourfold.runtime.bus.listeners import Audience
 from fourfold.runtime.context import Context
+from fourfold.runtime.runs.briefing import begin, earlier_turns
 from fourfold.runtime.runs.ending import partial_answer
 from fourfold.runtime.runs.registry import RunRegistry
-from fourfold.runtime.runs.solve import begin, earlier_turns, solve
+from fourfold.runtime.runs.solve import solve
 from fourfold.stores.base import RunKey
 from fourfold.support.values import shorten
 
@@ -37,13 +39,13 @@ async def replay(registry: RunRegistry, key: RunKey, deps: Any) -> None:
     ending = end if isinstance(end, RunEnded) and end.reason != "time_limit" else None
     ending = ending if record.state in ("completed", "stopped", "failed") else None
     try:
-        await begin(
-            ctx, registry.parts, start, await earlier_turns(registry.store, key, start.conversation)
-        )
+        turns = await earlier_turns(registry.store, key, start.conversation)
+        parts = registry.parts.for_run(start.setup, Given(), drains=False)
+        opening = await begin(ctx, parts, start, turns)
         try:
-            outcome = ("answered", await solve(ctx, registry.parts))
+            outcome = ("answered", await solve(opening))
         except Stop as stop:
-            await partial_answer(ctx, stop)
+            await partial_answer(opening.ctx, stop)
             outcome = (stop.reason, stop.output)
     except Abandoned as beyond:
         if ending:

@@ -6,13 +6,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from typing import Any
 
 from fourfold.errors import ConflictError, FourfoldError, ReplayError, StoreError
 from fourfold.messages import Event, RunEnded, RunEntered, RunStarted, Suspended
 from fourfold.messages.run import FORMAT
 from fourfold.models.base import Usage
+from fourfold.runtime.agent_parts import Given
 from fourfold.runtime.boundary.journal import EventLog, Journal
 from fourfold.runtime.boundary.position import ActiveRun
 from fourfold.runtime.boundary.stops import Abandoned
@@ -20,9 +21,11 @@ from fourfold.runtime.bus.feed import Feed
 from fourfold.runtime.bus.listeners import Audience
 from fourfold.runtime.context import Context
 from fourfold.runtime.runs import claims, crashes
+from fourfold.runtime.runs.briefing import begin, earlier_turns
 from fourfold.runtime.runs.ending import THREAD_GRACE_SECONDS, Ending, until_it_ends
+from fourfold.runtime.runs.intake import screened_start
+from fourfold.runtime.runs.orders import Order
 from fourfold.runtime.runs.registry import POLL_SECONDS, Interruption, RunRegistry
-from fourfold.runtime.runs.solve import begin, earlier_turns
 from fourfold.state.result import Result
 from fourfold.stores import lease
 from fourfold.stores.base import Release, RunKey, RunRecord
@@ -42,27 +45,26 @@ class RunTask:
     def __init__(
         self,
         registry: RunRegistry,
-        key: RunKey,
-        purpose: claims.Purpose,
-        start: RunStarted | None = None,
+        order: Order,
         *,
-        deps: Any = None,
         feed: Feed | None = None,
         retried: Callable[[Exception], bool] | None = None,
     ) -> None:
-        """With a `start` it begins the run, or joins it. Without one it resumes it.
+        """With a start it begins the run, or joins it. Without one it resumes it.
 
         An error for which `retried` is true is raised without ending the run.
         """
-        self.key = key
+        self.key, purpose = order.key, order.purpose
         self.was_held = False
         self.is_owned = asyncio.get_running_loop() in registry.entries
         """It began inside `async with agent`, and must end with it."""
         self.admitted = asyncio.Event()
         """Set once this process or another is working on the run, or it needs no work."""
         self._registry = registry
-        self._start = start
-        self._deps = deps
+        self._order = order
+        self._start = order.start
+        self._deps = order.deps
+        self._parts = registry.parts
         self._feed = feed
         self._purpose = purpose
         self._closing = purpose in ("cancel", "abandon")
@@ -114,6 +116,7 @@ class RunTask:
         self._registry.attended.discard(self)
         self.admitted.set()
         self._deps = self._run = None
+        del self._order
         if self._feed:
             self._feed.close()
         if not task.cancelled():
@@ -123,9 +126,9 @@ class RunTask:
         registry, holder = self._registry, lease.new_holder()
         try:
             self._allow_interruption()
-            async with registry.store if self._closing else registry:
+            async with registry.store, AsyncExitStack() as opened:
                 try:
-                    acquired = await self._acquire(holder)
+                    acquired = await self._acquire(holder, opened)
                     if isinstance(acquired, Result):
                         return acquired
                     return await self._work(*acquired)
@@ -137,7 +140,8 @@ class RunTask:
             if self._interruption == "suspended":
                 raise self._closed() from None
             why = self._interruption or "caller_left"
-            return Result("", "cancelled", why, _WHY[why], self.key.run_id, Usage(), [])
+            name, run_id = self.key.agent, self.key.run_id
+            return Result("", "cancelled", why, _WHY[why], run_id, Usage(), [], name)
         finally:
             lease.let_go(holder)
 
@@ -154,10 +158,27 @@ class RunTask:
             for feed in run.journal.audience.feeds:
                 feed.close()
 
-    async def _acquire(self, holder: str) -> Result[Any] | tuple[ActiveRun, RunStarted]:
+    async def _open(self, start: RunStarted, opened: AsyncExitStack) -> None:
+        """What the run works with, before it is taken."""
+        setup = start.setup
+        if self._closing:  # It needs no tool, so it may lack any.
+            self._parts = self._registry.parts.for_run(
+                setup and setup.but(borrowed=(), model=None), Given(), drains=False
+            )
+            return
+        self._parts = self._registry.parts.for_run(
+            setup, self._order.given, drains=not self.is_owned
+        )
+        await opened.enter_async_context(self._parts)
+
+    async def _acquire(
+        self, holder: str, opened: AsyncExitStack
+    ) -> Result[Any] | tuple[ActiveRun, RunStarted]:
         """Hold the run, or else give the result that it has, or that its holder reaches."""
         registry, store, key = self._registry, self._registry.store, self.key
         if self._start:
+            await self._open(self._start, opened)
+            self._start = await screened_start(self._parts, key, self._start, self._deps)
             self._interruptible = False  # Or the store might have a run that nobody ends.
             if created := await claims.create(store, key, self._start, holder):
                 start, self._is_queued, self._fed = created[0], bool(created[1]), 1
@@ -184,6 +205,7 @@ class RunTask:
                 raise StoreError(f"the journal of run {key.run_id!r} has lost its end")
             if not self._closing:
                 claims.check_fit(key, stored, registry.parts.strategy_name, self._deps)
+            await self._open(stored, opened)
             self._interruptible = False
             if await claims.claim(store, record, holder):
                 self._is_queued = bool(stored.conversation) and not self._closing
@@ -221,16 +243,16 @@ class RunTask:
             Journal(registry.store, self.key, epoch, events, audience, cancel),
             registry.guard,
             Tracing.start(registry.telemetry, self.key.run_id),
-            registry.parts.find_tool,
+            self._parts.find_tool,
             "abandon" if self._closing else "live",
         )
-        run.interrupt, run.deadline = self.interrupt, self._deadline
+        run.interrupt, run.deadline, run.deps = self.interrupt, self._deadline, self._deps
         registry.holding[self.key], self.was_held = run, True
         self.admitted.set()
         return run
 
     async def _work(self, run: ActiveRun, start: RunStarted) -> Result[Any]:
-        parts, journal, tracing = self._registry.parts, run.journal, run.tracing
+        parts, journal, tracing = self._parts, run.journal, run.tracing
         began = time.perf_counter()
         run.recorded = await journal.load()
         ctx: Context = Context(run, self._deps, start.conversation)
@@ -245,7 +267,9 @@ class RunTask:
         )
         with tracing.current(span) if tracing and span else nullcontext():
             run.log(logging.INFO, "run.started", agent=parts.name, resumed=bool(run.recorded))
-            ending = Ending(ctx)
+            ending = Ending(ctx, parts.name)
+            if tracing and not run.state.trace:
+                tracing.screened_before(start)
             try:
                 await self._carry_out(ctx, start, ending)
             except asyncio.CancelledError:
@@ -293,16 +317,19 @@ class RunTask:
             is_suspect = run.state.crashes and not (is_hopeless or self._closing)
             async with crashes.apart(run) if is_suspect else nullcontext():
                 trace = traceparent() if run.tracing else ""
-                await ctx.record(RunEntered(trace=trace, format=FORMAT, revived=is_revived))
+                limits = None if self._is_new else self._order.limits
+                await ctx.record(
+                    RunEntered(trace=trace, format=FORMAT, revived=is_revived, limits=limits)
+                )
                 if not self._is_new:  # Or a crash before its next request would not be counted.
                     await run.journal.flush()
                 if run.recorded or not is_hopeless:  # Its instructions may be what crashes.
                     turns = await earlier_turns(registry.store, self.key, start.conversation)
-                    ending.opening = await begin(ctx, registry.parts, start, turns)
-                if is_hopeless:
+                    ending.opening = await begin(ctx, self._parts, start, turns)
+                if is_hopeless or not ending.opening:
                     raise Abandoned if self._closing else crashes.set_aside(run)
                 self._has_begun = True
-                await until_it_ends(ctx, registry.parts, ending)
+                await until_it_ends(ending.opening, ending)
         finally:
             self._interruptible = False
 
@@ -335,7 +362,8 @@ class RunTask:
         deps = await awaited(deps_for(key.owner or None)) if deps_for else None
         is_owed = (deps_for or start.detached) and (deps is not None or not start.has_deps)
         is_owed = is_owed and start.strategy == registry.parts.strategy_name
-        task = RunTask(registry, key, "deliver" if is_owed else "abandon", deps=deps).task
+        is_owed = is_owed and not (start.setup and start.setup.borrowed)
+        task = RunTask(registry, Order(key, "deliver" if is_owed else "abandon", deps=deps)).task
         await asyncio.wait([task])
         error = task.exception()
         if error and (isinstance(error, StoreError) or not getattr(error, "result", None)):

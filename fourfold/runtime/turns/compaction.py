@@ -33,7 +33,10 @@ async def compact(ctx: Context, history: History, *, required: bool) -> bool:
         recap = f"A summary of the conversation and of your work so far:\n{summary.text}"
         if isinstance(rest[-1], ToolResults):
             recap += f"\n\nThe latest calls:\n{transcript(rest[-2:], len(text) // 4)}"
-        messages = [*ctx.pinned, UserMessage(text=f"{recap}\n\nGo on with the task from here.")]
+        messages = [
+            *ctx.pinned,
+            UserMessage(text=f"{recap}\n\nGo on with the task from here.", by="summary"),
+        ]
         if History(messages, system=history.system, tools=history.tools).size >= history.size:
             return False
         history.replace(messages)
@@ -53,7 +56,7 @@ async def restate(ctx: Context, history: History) -> None:
         parts = [p for m in rest for p in (m.results if isinstance(m, ToolResults) else [m])]
         media = [x for part in parts if not isinstance(part, AssistantMessage) for x in part.media]
         text = f"Your work so far:\n{transcript(rest)}\n\nGo on with the task from here."
-        history.replace([*kept, UserMessage(text=text, media=tuple(media))])
+        history.replace([*kept, UserMessage(text=text, media=tuple(media), by="runtime")])
 
 
 def transcript(messages: Iterable[ChatMessage], limit: int | None = None) -> str:
@@ -73,7 +76,7 @@ def _lines(message: ChatMessage) -> Iterator[str]:
             yield f"Assistant: {message.text}"
         yield from (f"Call: {describe_call(call, 4000)}" for call in message.calls)
     else:
-        yield f"User: {message.text}"
+        yield f"{'User' if message.by == 'user' else 'Note'}: {message.text}"
 
 
 def _elide(text: str, limit: int) -> str:

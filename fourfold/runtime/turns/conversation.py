@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from fourfold.history import (
+    AssistantMessage,
     ChatMessage,
     History,
     ToolCall,
+    UserMessage,
 )
 from fourfold.messages import ActionStarted
 from fourfold.support.values import Frozen
 
 
 class Turn(Frozen):
-    system: str
-    source: str
+    agent: str = ""
+    """The one that it was handed to, and that takes the next turn."""
     base: str
     """The digest of all that the model saw before these messages."""
     messages: tuple[ChatMessage, ...]
@@ -36,3 +40,12 @@ def extend(history: History, turn: Turn) -> None:
     is_bound = turn.base == history.digest
     for message in turn.messages:
         history.append(message, is_bound=is_bound)
+
+
+def as_said(turns: Iterable[Turn]) -> Iterator[ChatMessage]:
+    """A conversation without the runtime's words. A summary stands as a report of the agent's."""
+    for message in (message for turn in turns for message in turn.messages):
+        if not isinstance(message, UserMessage) or message.by == "user":
+            yield message
+        elif message.by == "summary":
+            yield AssistantMessage(text=message.text, is_report=True)

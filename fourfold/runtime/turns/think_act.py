@@ -7,17 +7,15 @@ from functools import partial
 from itertools import groupby
 from typing import Any, overload
 
-from fourfold.errors import ConfigurationError
 from fourfold.history import History, ToolCall, ToolResult, ToolResults
-from fourfold.messages import Act, MakePlan, Observation, PlanDraft, Think, Thought, Verify
+from fourfold.messages import Act, MakePlan, Observation, PlanDraft, Think, Thought
 from fourfold.models.base import Model
-from fourfold.runtime.boundary.stops import Stop, Waiting
+from fourfold.runtime.boundary.stops import HandedOff, Stop, Waiting
 from fourfold.runtime.context import Context
 from fourfold.runtime.turns.compaction import compact, restate
+from fourfold.runtime.turns.inbox import listen
 from fourfold.runtime.turns.paging import shown
 from fourfold.state.wording import changes_made
-from fourfold.support.values import encodable
-from fourfold.templates import as_text
 
 Job = Callable[[Context], Awaitable[None]]
 MAX_CORRECTIONS = 2
@@ -34,6 +32,7 @@ async def think(
     kind: type[Think] = Think,
     use_tools: bool = True,
     model: Model | None = None,
+    aside: bool = False,
 ) -> Thought:
     """Get calls to make or a usable answer, and append it to the history.
 
@@ -41,6 +40,7 @@ async def think(
     """
     corrections = pauses = 0
     schema = ctx.output.schema if ctx.output else None
+    await listen(ctx, history)
     while True:
         request = kind(
             history=history,
@@ -48,13 +48,14 @@ async def think(
             answer_schema=schema,
             model=model,
             may_compact=True,
+            aside=aside and not corrections,
         )
         thought = await fitted(ctx, request)
         if thought.calls:
             thought = _with_ids(thought, history, use_tools)
         is_reworded = thought.meta.digest not in ("", request.fingerprint())
         if thought.text or thought.calls or thought.stop == "pause":
-            history.append(thought.message, is_bound=not is_reworded)
+            history.append(thought.message, is_bound=not is_reworded, unsigned=thought.unsigned)
         if (usage := thought.meta.usage) and usage.requests == 1 and usage.input_tokens:
             history.counted(usage.input_tokens + usage.output_tokens)
         if thought.stop == "pause" and (pauses := pauses + 1) <= MAX_PAUSES:
@@ -69,6 +70,14 @@ async def think(
             detail = f"The model gave no usable reply. {problem}"
             raise Stop("invalid_output", detail, output=thought.text, status="failed")
         history.append(problem)
+
+
+def note_reply(ctx: Context, history: History, reply: Thought | PlanDraft) -> None:
+    """A model has now seen this history."""
+    if ctx.hears and ctx.answers:
+        ctx.run.heard = max(ctx.run.heard, history.heard)
+    if isinstance(reply, Thought) and reply.screened and not reply.calls:
+        ctx.seat.passed.add(hash(reply.text))
 
 
 def _problem(ctx: Context, thought: Thought) -> str | None:
@@ -101,6 +110,7 @@ async def fitted(ctx: Context, request: Any) -> Any:
         if reply.stop == "refusal":
             raise Stop("refusal", "The model refused.", output=reply.text, status="failed")
         if reply.stop not in ("crowded", "overflow"):
+            note_reply(ctx, request.history, reply)
             return reply
         required = reply.stop == "overflow"
         if compactions == MAX_COMPACTIONS:
@@ -109,25 +119,6 @@ async def fitted(ctx: Context, request: Any) -> Any:
             break
         request = request.model_copy(update={"may_compact": False})
     raise Stop("context_overflow", "The request does not fit the model's context window.")
-
-
-async def solve_with(ctx: Context, strategy: Callable[[Context], Awaitable[Any]]) -> str:
-    """Run a strategy, and hold its answer to the output type and to the user's check."""
-    if (answer := await strategy(ctx)) is None:
-        raise ConfigurationError("the strategy returned no answer")
-    text = encodable(as_text(answer))
-    try:
-        if ctx.output:
-            ctx.output.parse(text)
-    except ValueError as error:
-        detail = f"The answer does not fit the output type: {error}"
-        raise Stop("invalid_output", detail, output=text, status="failed") from None
-    if ctx.has_check and not getattr(strategy, "verifies", False):
-        verdict = await ctx.ask(Verify(task=ctx.task, answer=text))
-        if not verdict.passed:
-            detail = f"The answer did not pass verification. {verdict.reason}".strip()
-            raise Stop("verification", detail, output=text, status="failed")
-    return text
 
 
 def _with_ids(thought: Thought, history: History, use_tools: bool) -> Thought:
@@ -152,7 +143,11 @@ async def act(ctx: Context, history: History, calls: Sequence[ToolCall]) -> list
 
     async def one(index: int, at: Context) -> None:
         paths[index] = at.next_path
-        seen[index] = await at.ask(Act(call=named[index]))
+        try:
+            seen[index] = await at.ask(Act(call=named[index]))
+        except HandedOff as handed:
+            seen[index] = handed.observation
+            raise
 
     def gap(index: int) -> str:
         if index >= allowed:

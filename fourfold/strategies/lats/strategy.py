@@ -18,18 +18,19 @@ from fourfold.runtime.turns.think_act import act, think
 from fourfold.state.wording import describe_call
 from fourfold.strategies.lats.tree import Node, as_event, backpropagate, best, select
 from fourfold.strategies.lats.world import Restore, Snapshot, World
-from fourfold.strategies.reflexion import TRAJECTORY_CHARS
 from fourfold.strategies.settings import at_least
 from fourfold.support.values import canonical
 from fourfold.tools import Tool
 
 _LESSONS_SHOWN = 3
+TRAJECTORY_CHARS = 16_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class LATS:
     name: ClassVar[str] = "lats"
     verifies: ClassVar[bool] = True
+    goes_on: ClassVar[bool] = True
     children: int = 5
     rollouts: int = 50
     depth: int = 7
@@ -53,9 +54,12 @@ class LATS:
         return (World(self.snapshot, self.restore),) if self.snapshot and self.restore else ()
 
     def check_tools(self, tools: Sequence[Tool]) -> None:
-        if names := [tool.name for tool in tools if tool.approval]:
+        if names := [
+            tool.name for tool in tools if tool.approval or tool.external or tool.hands_to
+        ]:
             raise ConfigurationError(
-                f"LATS cannot use tools that need approval: {', '.join(names)}"
+                "LATS tries calls out, so it cannot use tools that need approval, are answered "
+                f"from outside or hand off: {', '.join(names)}"
             )
         if not self.snapshot and (names := [t.name for t in tools if t.effect != "read"]):
             raise ConfigurationError(

@@ -39,11 +39,9 @@ class Board:
             return LITERAL
         return output_at(self.outcomes[reference[0]].value, reference[1])
 
-    def results(self, names: Iterable[str] | None = None) -> tuple[str, tuple[Media, ...]]:
-        """The results of these steps, or of all, as a model is shown them."""
-        outcomes = {
-            name: self.outcomes[name] for name in (self.finished if names is None else names)
-        }
+    def results(self, names: Iterable[str]) -> tuple[str, tuple[Media, ...]]:
+        """The results of these steps, as a model is shown them."""
+        outcomes = {name: self.outcomes[name] for name in names}
         texts = shown(list(outcomes.values()), self._result_chars)
         lines = [
             f"[{name}] {describe_call(seen.call) if seen.effect else seen.call.name}\n{text}"

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
 
 from fourfold.history import ToolCall
 from fourfold.messages import Act, Observation, PlanStep, StepChanged, StepStatus, Work
-from fourfold.plans import order
+from fourfold.plans import order, output_reference
 from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
+from fourfold.state.wording import describe_call
 from fourfold.strategies.plan_execute.board import Board
 from fourfold.strategies.react import ReAct
 from fourfold.support.values import shorten
-from fourfold.templates import as_text, fill, fill_text
+from fourfold.templates import as_text, fill, fill_text, placeholders
 
-_GAVE_UP = "FAILED:"
+_USES_SHOWN = 10
+_GIVES_UP = re.compile(
+    r"^[\W_]*(?:(?i:(?:status\W+|(?:step|task) )?failed)[*_`\]) ]*(?:[:：]|[.!]?$|[-–—] )|FAILED\b)"  # noqa: RUF001
+    r"|\bFAILED[*_` ]*:",
+    re.MULTILINE,
+)
 
 
 async def execute(
@@ -26,12 +34,13 @@ async def execute(
     graph, ready = order(steps, board.finished), deque[str]()
     failures: list[str] = []
     changes = await ctx.changes_so_far() if revision else ""
+    uses = _uses(ctx, steps)
 
     async def run(step: PlanStep, at: Context) -> Observation:
         changed = partial(StepChanged, revision=revision, step_id=step.step_id)
         with at.branch(f"step {step.step_id}") as scope:
             await scope.publish(changed(status="running"))
-            seen = await _outcome(scope, board, step, changes, turns)
+            seen = await _outcome(scope, board, step, changes, uses.get(step.step_id, ()), turns)
             status: StepStatus = "failed" if seen.is_error else "done"
             status = "held" if seen.status == "held" else status
             await scope.publish(changed(status=status, output=shorten(seen.content, 500)))
@@ -56,8 +65,23 @@ async def execute(
     return failures
 
 
+def _uses(ctx: Context, steps: list[PlanStep]) -> dict[str, list[str]]:
+    """By step: what its worker must know of the calls that take its reply."""
+    uses: dict[str, list[str]] = {}
+    for step in steps:
+        call = describe_call(ToolCall(name=step.action, arguments=step.params), 1000)
+        for name in dict.fromkeys(placeholders([step.action, step.params])):
+            source, path = output_reference(name) or ("", [])
+            told = uses.setdefault(source, [])
+            if path and len(told) < _USES_SHOWN:
+                told.append(f"Reply with JSON alone, because ${{{name}}} is read from it.")
+            if step.action in ctx.tools and len(told) < _USES_SHOWN:
+                told.append(f"Your reply is pasted, word for word, for ${{{name}}} in: {call}")
+    return uses
+
+
 async def _outcome(
-    ctx: Context, board: Board, step: PlanStep, changes: str, turns: int
+    ctx: Context, board: Board, step: PlanStep, changes: str, uses: Sequence[str], turns: int
 ) -> Observation:
     call = ToolCall(name=step.action)
     try:
@@ -71,13 +95,15 @@ async def _outcome(
             return await ctx.ask(Act(call=call, again=board.was_held(call)))
         results, media = board.results(step.dependencies)
         parts = (
-            f"The overall task, of which you do one step only: {ctx.task}",
+            "The task above has been planned in steps, and you do one of them, no more.",
             results and f"Results of earlier steps:\n{results}",
             changes,
             f"Your step: {action}\n{as_text(params) if params else ''}".strip(),
-            f"Reply with its result. If it cannot be done, begin your reply with {_GAVE_UP}",
+            "Your last reply is this step's result, and no answer to the user. Give it without a "
+            "plan or a preamble. If the step cannot be done, begin your reply with FAILED:",
+            *uses,
         )
-        with ctx.subtask("\n\n".join(filter(None, parts)), media=media) as worker:
+        with ctx.worker("\n\n".join(filter(None, parts)), media) as worker:
             return await _instructed(worker, call, turns)
     except Stop as stop:
         if stop.final or (stop.reason == "guard" and step.action in ctx.tools):
@@ -93,7 +119,7 @@ async def _instructed(ctx: Context, call: ToolCall, turns: int) -> Observation:
 
     text = await ReAct(max_turns=turns)(ctx, Work, watch)
     notes = [note for seen in checks.values() if seen.is_error for note in seen.notes]
-    failed = text.lstrip().startswith(_GAVE_UP) or any(seen.is_error for seen in checks.values())
+    failed = _GIVES_UP.search(text) or any(seen.is_error for seen in checks.values())
     return Observation(
         call=call, text=text, status="failed" if failed else "ok", notes=tuple(notes)
     )

@@ -63,6 +63,11 @@ def line_of(event: m.Event) -> Line:
             changed = "" if event.arguments is None else call_text("changed to ", event.arguments)
             title = "; ".join(filter(None, (event.by and f"by {event.by}", event.reason, changed)))
             return Line("decision", title, "yes" if event.yes else "no")
+        case m.Received():
+            return Line("message", event.text, details={"Text": event.text})
+        case m.Screened():
+            title = ": ".join(filter(None, (event.stage, event.by, event.reason)))
+            return Line("guardrails", title, event.outcome)
         case m.Verdict():
             status = "passed" if event.passed else "failed"
             score = "" if event.score is None else f"score {event.score:.2f}"

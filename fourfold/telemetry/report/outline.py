@@ -99,6 +99,8 @@ class _Reader:
         match event:
             case m.RunStarted():
                 outline.task, outline.strategy = event.task, event.strategy
+                if event.screened:
+                    self._place(event.screened)
             case m.RunEnded():
                 outline.end = event
             case m.TextDelta() | m.ReasoningDelta() | m.TextDiscarded() | m.ReasoningDiscarded():

@@ -161,6 +161,7 @@ class MCPTools(Toolset):
             name=listed.name,
             description=listed.description or listed.title or "",
             parameters=listed.input_schema,
+            returns=listed.output_schema or {"type": "string"},
             fn=call,
             effect=effect,
             approval=approval,

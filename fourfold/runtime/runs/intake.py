@@ -1,0 +1,86 @@
+"""Screening what a user sends, before the store has any of it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from fourfold.errors import FourfoldError
+from fourfold.history import UserMessage
+from fourfold.messages import Meta, RunStarted, Screened
+from fourfold.runtime.actions.guardrails import screen
+from fourfold.runtime.agent_parts import AgentParts
+from fourfold.runtime.boundary.journal import EventLog, Journal
+from fourfold.runtime.boundary.position import ActiveRun
+from fourfold.runtime.boundary.stops import Refused, Stop
+from fourfold.runtime.bus.listeners import Audience
+from fourfold.runtime.bus.routing import Bus
+from fourfold.runtime.context import Context
+from fourfold.runtime.runs import claims
+from fourfold.runtime.runs.briefing import take_seat
+from fourfold.stores import MemoryStore, RunKey
+
+_NOBODY = Bus((), (), {})
+
+
+class MessageRefusedError(FourfoldError, Refused):
+    """An input guardrail refused a message that was sent into a run."""
+
+
+async def screened_start(
+    parts: AgentParts, key: RunKey, start: RunStarted, deps: Any
+) -> RunStarted:
+    """With what the input guardrails leave of the task, and of the user's words in its history."""
+    if not parts.input_guardrails:
+        return start
+    earlier = [m.text for m in start.history if isinstance(m, UserMessage) and m.by == "user"]
+    *rest, task = await _screen_all(parts, key, start, deps, [*earlier, start.task])
+    left = dict(zip(earlier, rest, strict=True))
+    history = [
+        message.but(text=left[message.text].text or "[A message was removed.]")
+        if isinstance(message, UserMessage) and message.text in left
+        else message
+        for message in start.history
+    ]
+    media = () if task.outcome == "refused" else start.media
+    return start.but(
+        task=task.text, media=media, history=tuple(history), screened=task.but(text="")
+    )
+
+
+async def screened_message(
+    parts: AgentParts, key: RunKey, start: RunStarted, deps: Any, text: str
+) -> str:
+    if not parts.input_guardrails:
+        return text
+    (screened,) = await _screen_all(parts, key, start, deps, [text])
+    if screened.outcome == "refused":
+        raise MessageRefusedError(screened.reason)
+    return screened.text
+
+
+async def _screen_all(
+    parts: AgentParts, key: RunKey, start: RunStarted, deps: Any, texts: Sequence[str]
+) -> list[Screened]:
+    """In a run of their own that nobody sees, so that a guardrail has a whole context. The last
+    one's `meta` has what they all took."""
+    store, scratch, began = MemoryStore(), RunStarted(task=""), time.perf_counter()
+    await claims.create(store, key, scratch, holder="")
+    journal = Journal(store, key, 1, EventLog([scratch]), Audience(_NOBODY), lambda: None)
+    ctx: Context = Context(
+        ActiveRun(journal, None, None, parts.find_tool), deps, start.conversation
+    )
+    ctx.parameters, ctx.task = start.parameters, texts[-1]
+    take_seat(ctx, parts, parts.tools, parts.limits, None)
+    try:
+        done = [await screen(ctx, "input", parts.input_guardrails, text) for text in texts]
+    except FourfoldError:
+        raise
+    except Stop as stop:
+        return [Screened(stage="input", outcome="refused", reason=stop.detail) for _ in texts]
+    except Exception as error:
+        raise FourfoldError(f"an input guardrail raised {type(error).__name__}") from error
+    usage = journal.state.usage if journal.state.usage.requests else None
+    meta = Meta(seconds=round(time.perf_counter() - began, 6), usage=usage)
+    return [*done[:-1], done[-1].but(meta=meta)]

@@ -1,0 +1,115 @@
+import pytest
+from scripts import plan, results, step
+from support import observations
+
+from fourfold import (
+    Act,
+    Actor,
+    Agent,
+    ConfigurationError,
+    ConflictError,
+    Observation,
+    Proceed,
+    Refused,
+    tool,
+)
+from fourfold.messages import Decided
+from fourfold.strategies import Call, Flow
+from fourfold.testing import ScriptedModel, call
+
+ASK = call("ask_user", question="Size?")
+
+
+@tool(external=True)
+def ask_user(question: str) -> str:
+    raise AssertionError("An external tool has no body to run.")
+
+
+class Desk:
+    def __init__(self, *actors):
+        self.paid = []
+
+        @tool(effect="write", approval=True)
+        async def refund(amount: int, shop: str = "") -> None:
+            self.paid.append((amount, shop))
+
+        self.model = ScriptedModel(call("refund", amount=900), "Done.")
+        self.agent = Agent(self.model, tools=[refund], actors=actors)
+
+    async def edit(self, **arguments):
+        (self.question,) = (await self.agent.run("Go", run_id="r")).approvals
+        await self.agent.approve("r", self.question.id, arguments=arguments, by="ann")
+        return await self.agent.resume("r")
+
+
+async def test_an_edited_call_runs_and_the_model_and_the_record_say_so():
+    result = await (desk := Desk()).edit(amount=437)
+    assert (desk.paid, result.writes[0].arguments) == ([(437, "")], {"amount": 437})
+    assert "437" in results(desk.model.requests[1])[0] and result.all(Decided)[0].by == "ann"
+    with pytest.raises(ConflictError, match="another answer"):
+        await desk.agent.approve("r", desk.question.id)
+
+
+async def test_bad_arguments_are_refused_and_decide_nothing():
+    with pytest.raises(ConfigurationError, match="amount"):
+        await (desk := Desk()).edit(amount="plenty")
+    assert (await desk.agent.resume("r")).status == "waiting"
+
+
+class Policy(Actor):
+    async def police(self, request: Act, proceed: Proceed):
+        if request.call.arguments["amount"] > 1000:
+            raise Refused("over the limit")
+        return await proceed(request.with_arguments(shop="ours"))
+
+
+async def test_an_edit_is_no_way_round_an_interceptor():
+    result = await (desk := Desk(Policy())).edit(amount=5000)
+    assert (observations(result)[0].status, desk.paid) == ("refused", [])
+    result = await (desk := Desk(Policy())).edit(amount=900, shop="theirs")
+    assert (result.approvals[0].arguments["shop"], desk.paid) == ("ours", [])
+    await desk.agent.approve("r", result.approvals[0].id)
+    assert ((await desk.agent.resume("r")).status, desk.paid) == ("completed", [(900, "ours")])
+
+
+def asking(where):
+    if where == "flow":
+        return Agent(
+            ScriptedModel(), tools=[ask_user], strategy=Flow(Call("ask_user", ASK.arguments))
+        )
+    first = plan(step("a", "ask_user", **ASK.arguments)) if where == "plan-execute" else ASK
+    strategy = "react" if where == "sub-agent" else where
+    agent = Agent(ScriptedModel(first, "Done."), name="helper", tools=[ask_user], strategy=strategy)
+    if where != "sub-agent":
+        return agent
+    return Agent(ScriptedModel(call("helper", task="Ask"), "Done."), tools=[agent.as_tool()])
+
+
+@pytest.mark.parametrize("where", ["react", "plan-execute", "auto", "flow", "sub-agent"])
+async def test_an_outside_answer_becomes_the_calls_result(where):
+    waiting = await (agent := asking(where)).run("Order a shirt.", run_id="r")
+    (question,) = waiting.approvals
+    assert (waiting.reason, question.kind, question.arguments) == (
+        "external",
+        "external",
+        ASK.arguments,
+    )
+    with pytest.raises(ConflictError, match="answer or deny"):
+        await agent.approve("r", question.id)
+    await agent.answer("r", question.id, {"size": "XL"})
+    result = await agent.resume("r")
+    assert (result.status, result.all(Observation)[0].value) == ("completed", {"size": "XL"})
+
+
+async def test_questions_are_asked_together_and_a_job_only_in_its_turn():
+    job = tool(ask_user, name="start_job", effect="write")
+    calls = [ASK, call("start_job", question="Go"), call("ask_user", question="Colour?")]
+    agent = Agent(ScriptedModel(calls, "Done."), tools=[ask_user, job])
+    size, colour = (await agent.run("Go", run_id="r")).approvals
+    await agent.answer("r", size.id, "XL")
+    await agent.deny("r", colour.id, reason="no idea")
+    (started,) = (await agent.resume("r")).approvals
+    await agent.answer("r", started.id, None)
+    result = await agent.resume("r")
+    assert [seen.status for seen in observations(result)] == ["ok", "ok", "denied"]
+    assert [(write.tool, write.outcome) for write in result.writes] == [("start_job", "ok")]
