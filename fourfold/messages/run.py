@@ -153,6 +153,8 @@ class TextDelta(Event):
     wire_name = "text_delta"
     terse = True
     text: str
+    is_report: bool = False
+    """The text is no model's, but the report of a run that has no answer."""
 
 
 class ReasoningDelta(Event):

@@ -8,6 +8,7 @@ from typing import Any
 
 from fourfold.messages import (
     ActionStarted,
+    Approval,
     Briefing,
     Event,
     Halted,
@@ -18,11 +19,13 @@ from fourfold.messages import (
     RunStarted,
     SearchTree,
     StepChanged,
+    TextDelta,
     Thought,
     Verdict,
 )
 from fourfold.runtime.runs.crashes import SET_ASIDE
 from fourfold.state.result import Result
+from fourfold.state.wording import is_report, masked, without_prompts
 
 _MODELS_MISTAKES = ("", "unknown_tool", "invalid_arguments")
 _FAILURES = {
@@ -48,18 +51,26 @@ def _changes(event: Event) -> dict[str, Any]:
         case Briefing():
             return {"system": "", "limits": None}
         case ActionStarted():
-            return {"meaning": ""}
+            return {
+                "meaning": "",
+                "call": without_prompts(event.call),
+                "asked": event.asked and without_prompts(event.asked),
+            }
+        case Approval():
+            return {"arguments": masked(event.arguments, "system_prompt")}
         case Inherited():
             return {"actions": ()}
         case RunStarted():
             return {"history": (), "parameters": {}, "media": (), "setup": None}
+        case TextDelta(is_report=True):
+            return {"text": ""}
         case Thought():
             return {"origin": "", "native": None}
         case Observation():
             text = event.text
             if event.error_type not in _MODELS_MISTAKES:
                 text = f"The call failed with {event.error_type}."
-            return {"text": text, "notes": (), "earlier": None}
+            return {"call": without_prompts(event.call), "text": text, "notes": (), "earlier": None}
         case Verdict(conclusive=False):
             return {"reason": "The check could not be made."}
         case StepChanged(status="failed"):
@@ -77,8 +88,5 @@ def _ending(end: Halted | RunEnded | Result[Any]) -> dict[str, Any]:
     if end.status == "completed" or end.detail == SET_ASIDE:
         return {}
     detail = _FAILURES.get(end.reason, end.detail)
-    # Where there is no partial answer, the output is a report that quotes failed calls.
-    is_report = end.reason in ("tool_failed", "plan_failed") or (
-        end.detail and end.output.startswith(end.detail)
-    )
-    return {"detail": detail, "output": detail if is_report else end.output}
+    quotes_calls = is_report(end.reason, end.detail, end.output)
+    return {"detail": detail, "output": detail if quotes_calls else end.output}

@@ -5,13 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fourfold.history import ToolCall
-from fourfold.messages import ActionStarted, Event, Observation
+from fourfold.messages import ActionStarted, Event, Observation, Reason
 from fourfold.state.writes import Action, Writes
-from fourfold.support.values import canonical, shorten
+from fourfold.support.values import Json, canonical, shorten
+
+
+def without_prompts(call: ToolCall) -> ToolCall:
+    """A call without an id is a flow's and not a model's, so its prompts are the operator's."""
+    return call if call.id else call.but(arguments=masked(call.arguments, "prompt"))
+
+
+def masked(arguments: Json, ending: str) -> Json:
+    return {k: "(not shown)" if k.endswith(ending) else v for k, v in arguments.items()}
 
 
 def describe_call(call: ToolCall, limit: int = 300) -> str:
-    return f"{call.name}({shorten(canonical(call.arguments), limit)})"
+    return f"{call.name}({shorten(canonical(without_prompts(call).arguments), limit)})"
+
+
+def is_report(reason: Reason, detail: str, output: str) -> bool:
+    """Where a run has no partial answer, its output is a report that quotes failed calls."""
+    return reason in ("tool_failed", "plan_failed") or bool(detail and output.startswith(detail))
 
 
 def work_so_far(events: Sequence[Event], last: int = 20) -> str:

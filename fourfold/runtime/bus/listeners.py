@@ -131,7 +131,10 @@ class Voice(Silence):
         is_heard = self._audience.feeds or self._audience.bus.mailboxes
         return bool(is_heard and output) and self.said.strip() != output.strip()
 
-    def conclude(self, output: str, schema: Json | None) -> None:
+    def conclude(self, output: str, schema: Json | None, *, is_report: bool) -> None:
         self.take_back()
         self.expect(schema)
-        self.text(output)
+        if is_report:
+            self._audience.tell(TextDelta(text=output, is_report=True, meta=self._meta))
+        else:
+            self.text(output)

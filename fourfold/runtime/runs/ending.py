@@ -17,7 +17,7 @@ from fourfold.runtime.turns import inbox
 from fourfold.runtime.turns.compaction import restate
 from fourfold.runtime.turns.record import render
 from fourfold.runtime.turns.think_act import note_reply
-from fourfold.state.wording import work_so_far
+from fourfold.state.wording import is_report, work_so_far
 from fourfold.stores.base import Release, State
 from fourfold.support.values import encodable
 
@@ -82,7 +82,8 @@ class Ending:
             if state in ("completed", "stopped", "failed") and run.voice.owes(end.output):
                 await journal.flush()
                 output = opening.ctx.output if opening and state == "completed" else None
-                run.voice.conclude(end.output, output.schema if output else None)
+                reports = is_report(end.reason, end.detail, end.output)
+                run.voice.conclude(end.output, output.schema if output else None, is_report=reports)
             end = ctx.stamp(end)
             await journal.release(release, end)
         except StoreError as error:

@@ -1,7 +1,7 @@
 """Register, get, update, search and delete agents."""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Response
 
@@ -16,6 +16,7 @@ from fourfold.support.values import Json, shorten
 
 _INDEX = ".plugins-ml-agent"
 _SHARDS = {"total": 1, "successful": 1, "failed": 0}
+_SETTINGS = ("parameters", "model_parameters", "config", "attributes")
 _EXAMPLE = {"name": "sums", "type": "flow", "tools": [{"type": "calculator"}]}
 
 
@@ -55,6 +56,8 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
             for found in await hub.registry.all()
             if not found.is_concealed_from(user)
         ]
+        # Before the scoring, or queries could spell out what the hits leave out.
+        visible = [(name, version, _for(user, source)) for name, version, source in visible]
         hits: list[Json] = [
             {"_index": _INDEX, "_id": name, "_version": version, "_score": fit, "_source": source}
             for name, version, source in visible
@@ -75,8 +78,8 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
     @routes.get("/agents/{agent_id}")
     async def get_agent(agent_id: str, user: Caller) -> Json:
         if agent_id in hub.fixed:
-            return _fixed_source(hub.fixed[agent_id])
-        return _source(await registered(agent_id, user))
+            return _for(user, _fixed_source(hub.fixed[agent_id]))
+        return _for(user, _source(await registered(agent_id, user)))
 
     @routes.put("/agents/{agent_id}")
     async def update_agent(
@@ -107,6 +110,17 @@ def _merged(old: object, new: object) -> object:
     if isinstance(old, dict) and isinstance(new, dict):
         return old | {key: _merged(old.get(key), value) for key, value in new.items()}
     return new
+
+
+def _for(user: User, source: Json) -> Json:
+    """Only admins see settings, since any of them can hold a prompt or a part of one."""
+    return source if user.is_admin else _without_settings(source)
+
+
+def _without_settings(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k: _without_settings(v) for k, v in value.items() if k not in _SETTINGS}
+    return [_without_settings(item) for item in value] if isinstance(value, list) else value
 
 
 def _source(registration: Registration) -> Json:
