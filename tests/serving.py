@@ -12,7 +12,13 @@ from running import serving
 from fourfold.service import create_app
 from fourfold.service.config import Config
 
-ROLES = {"ana": "user", "bob": "user", "admin": "admin", "superadmin": "superadmin"}
+ROLES = {
+    "ana": "user",
+    "bob": "user",
+    "approver": "approver",
+    "admin": "admin",
+    "superadmin": "superadmin",
+}
 TOKENS = {name: f"{name}-token-for-tests-only" for name in ROLES}
 USERS = [{"name": name, "role": role, "token": TOKENS[name]} for name, role in ROLES.items()]
 
@@ -26,7 +32,7 @@ def client(url, token=None, **options):
 @asynccontextmanager
 async def service(config=None, *, store="memory", **options):
     """`create_app(config, **options)`, served. `config` is a dict, and gets the users above.
-    Gives `url`, `app`, `hub`, and the clients `ana`, `bob`, `admin`, `superadmin` and `nobody`."""
+    Gives `url`, `app`, `hub`, and a client for each name in `ROLES`, and `nobody`."""
     with mock.patch.dict(os.environ, FOURFOLD_TOKEN="", FOURFOLD_SUPERADMIN_TOKEN=""):
         settings = Config.model_validate({"users": USERS, "drain_seconds": 1} | (config or {}))
         app = create_app(settings, store=store, **options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import json
 import shlex
 import signal
@@ -27,13 +28,20 @@ def describe(approval: Approval) -> str:
 async def record(
     agent: Agent[Any, Any], key: RunKey, approval: Approval, decision: Decision
 ) -> None:
-    owner = key.owner or None
+    owner, by = key.owner or None, _login()
     if approval.kind == "unknown_outcome":
-        await agent.settle(key.run_id, approval.id, happened=decision.yes, owner=owner)
+        await agent.settle(key.run_id, approval.id, happened=decision.yes, by=by, owner=owner)
     elif decision.yes:
-        await agent.approve(key.run_id, approval.id, owner=owner)
+        await agent.approve(key.run_id, approval.id, by=by, owner=owner)
     else:
-        await agent.deny(key.run_id, approval.id, reason=decision.reason, owner=owner)
+        await agent.deny(key.run_id, approval.id, reason=decision.reason, by=by, owner=owner)
+
+
+def _login() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return None
 
 
 def ask(approval: Approval) -> Decision | None:

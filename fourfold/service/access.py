@@ -27,15 +27,22 @@ class User:
     name: str
     """Owns the runs, tasks, approvals and conversations that it starts."""
     role: Role = "user"
-    """A user runs agents. An admin also manages them. A super-admin's agents are hidden."""
+    """A user runs agents. An approver also decides everyone's waiting calls. An admin manages
+    agents, and decides their own calls. A super-admin's agents are hidden."""
 
     def __post_init__(self) -> None:
         checked_id("a user's name", self.name)
         if self.role not in get_args(Role):
-            raise ConfigurationError(f"a role is user, admin or superadmin, not {self.role!r}")
+            raise ConfigurationError(
+                f"a role is user, approver, admin or superadmin, not {self.role!r}"
+            )
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role in ("admin", "superadmin")
 
     def require_admin(self) -> None:
-        if self.role == "user":
+        if not self.is_admin:
             raise HttpError(403, "Only an admin may manage agents.")
 
 

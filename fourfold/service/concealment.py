@@ -32,14 +32,22 @@ async def concealed_events(events: AsyncIterable[Event]) -> AsyncGenerator[Event
                 yield shown
 
 
+def concealed_approval(event: Approval) -> Approval:
+    return Approval(meta=_meta(event), id=event.id, kind=event.kind, tool="", arguments={})
+
+
+def _meta(event: Event) -> Meta:
+    return Meta(run_id=event.meta.run_id, seq=event.seq, at=event.meta.at)
+
+
 def _concealed(event: Event) -> Event | None:
     if not isinstance(event, RunStarted | Approval | RunEnded):
         return None
-    meta = Meta(run_id=event.meta.run_id, seq=event.seq, at=event.meta.at)
+    meta = _meta(event)
     if isinstance(event, RunStarted):
         return RunStarted(meta=meta, task=event.task, conversation=event.conversation)
     if isinstance(event, Approval):
-        return Approval(meta=meta, id=event.id, kind=event.kind, tool="", arguments={})
+        return concealed_approval(event)
     output = event.output if event.status == "completed" else _unfinished(event.status)
     return RunEnded(
         meta=meta, status=event.status, reason=event.reason, output=output, usage=Usage(cost=None)

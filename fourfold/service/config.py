@@ -12,7 +12,7 @@ from fourfold.errors import ConfigurationError
 from fourfold.service.reading import Amount, Count, Name, Section, read_file
 from fourfold.support.values import Json
 
-Role = Literal["user", "admin", "superadmin"]
+Role = Literal["user", "approver", "admin", "superadmin"]
 Text = Annotated[str, Field(min_length=1)]
 Positive = Annotated[Count, Field(ge=1)]
 

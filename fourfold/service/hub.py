@@ -53,11 +53,6 @@ class Served:
             return user.role != "superadmin"
         return bool(self.registration and self.registration.is_concealed_from(user))
 
-    def require_consent_from(self, user: User) -> None:
-        """Call this before a decision that would let a call be made."""
-        if self.is_concealed_from(user):
-            raise HttpError(403, "You cannot see a hidden agent's call, so you cannot allow it.")
-
     async def request(
         self, parts: Sequence[str | Media] | None, parameters: Json
     ) -> tuple[list[str | Media], Json]:
@@ -264,13 +259,16 @@ class Hub(Resource):
         """One of the user's own runs, by its id alone."""
         if (record := await self.record(run_id, user)) is None:
             raise HttpError(404, "There is no such run.")
+        return await self.served_or_gone(record.key.agent), record
+
+    async def served_or_gone(self, agent_id: str) -> Served:
         try:
-            return await self.served(record.key.agent), record
+            return await self.served(agent_id)
         except HttpError as error:
             if error.status != 404:
                 raise
-        stand_in: Agent[Any, Any] = Agent(NoModel(), name=record.key.agent, store=self.store)
-        return Served(self._placed(stand_in), is_gone=True), record
+        stand_in: Agent[Any, Any] = Agent(NoModel(), name=agent_id, store=self.store)
+        return Served(self._placed(stand_in), is_gone=True)
 
     async def _sweep(self, swept: asyncio.Event) -> None:
         """Resume orphans: at start-up, and then every few seconds."""

@@ -1,7 +1,7 @@
 """Our own API: agents, runs, events and approvals under /v1, and health."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any
@@ -13,16 +13,17 @@ from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, St
 from fourfold.messages import Event, RunEntered
 from fourfold.runtime.boundary.journal import read_events
 from fourfold.runtime.runs.registry import checked_id
-from fourfold.service import shapes
+from fourfold.service import approvals, shapes
 from fourfold.service.access import User, caller
-from fourfold.service.concealment import concealed_events, concealed_result
+from fourfold.service.approvals import Answer, Question
+from fourfold.service.concealment import concealed_approval, concealed_events, concealed_result
 from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.hub import Hub, Served
 from fourfold.service.redaction import for_client, result_for_client
 from fourfold.service.refusals import HttpError
 from fourfold.service.streams import sse_response
 from fourfold.state.result import Result
-from fourfold.stores import RunRecord, State
+from fourfold.stores import State
 from fourfold.support.values import Json
 from fourfold.telemetry.report import CONTENT_SECURITY_POLICY, html_report
 
@@ -51,9 +52,11 @@ def router(hub: Hub) -> APIRouter:
     get("/v1/runs/{run_id}/events", response_class=Response, responses={200: _STREAM})(api.events)
     get("/v1/runs/{run_id}/report", response_class=Response, responses={200: _PAGE})(api.report)
     post("/v1/runs/{run_id}/cancel")(api.cancel_run)
+    get("/v1/approvals")(api.list_approvals)
     for decide in (api.approve, api.deny, api.settle):
         path = "/v1/runs/{run_id}/approvals/{approval_id}/" + decide.__name__
-        post(path, responses=_BY_MODE)(decide)
+        shape = shapes.Run | shapes.DecidedCall
+        post(path, response_model=shape, responses=_BY_MODE | {202: {"model": shape}})(decide)
     return routes
 
 
@@ -172,55 +175,67 @@ class _Api:
             result = await served.agent.cancel(run_id, owner=user.name)
         return _shown(served, record.conversation, result, user)
 
+    async def list_approvals(
+        self,
+        user: Caller,
+        agent: str | None = None,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        offset: Annotated[int, Query(ge=0, le=_MAX_COUNT)] = 0,
+    ) -> shapes.WaitingCalls:
+        """Everyone's waiting calls for an approver, and otherwise your own. The oldest run is
+        first, and `limit` and `offset` count runs."""
+        page, has_more = await approvals.waiting(
+            self._hub, user, agent=agent, limit=limit, offset=offset
+        )
+        return shapes.WaitingCalls(
+            approvals=[shapes.WaitingCall(**_call(question, user)) for question in page],
+            next_offset=offset + limit if has_more else None,
+        )
+
     async def approve(
         self, run_id: str, approval_id: str, user: Caller, body: shapes.Approve | None = None
     ) -> Response:
         """Let the call be made. The run goes on."""
-        served, record = await self._waiting(run_id, user)
-        served.require_consent_from(user)
-        decide = partial(served.agent.approve, run_id, approval_id)
-        return await self._go_on(served, record, decide, (body or shapes.Approve()).mode, user)
+        answer = Answer("approve", True)
+        return await self._decide(run_id, approval_id, answer, body or shapes.Approve(), user)
 
     async def deny(
         self, run_id: str, approval_id: str, user: Caller, body: shapes.Deny | None = None
     ) -> Response:
         """Refuse the call. The run goes on without it."""
         body = body or shapes.Deny()
-        served, record = await self._waiting(run_id, user)
-        decide = partial(served.agent.deny, run_id, approval_id, reason=body.reason)
-        return await self._go_on(served, record, decide, body.mode, user)
+        return await self._decide(
+            run_id, approval_id, Answer("deny", False, body.reason), body, user
+        )
 
     async def settle(
         self, run_id: str, approval_id: str, user: Caller, body: shapes.Settle
     ) -> Response:
         """Say whether an interrupted write was applied. The run goes on."""
-        served, record = await self._waiting(run_id, user)
-        if not body.happened:
-            served.require_consent_from(user)
-        decide = partial(served.agent.settle, run_id, approval_id, happened=body.happened)
-        return await self._go_on(served, record, decide, body.mode, user)
+        return await self._decide(run_id, approval_id, Answer("settle", body.happened), body, user)
 
-    async def _waiting(self, run_id: str, user: User) -> tuple[Served, RunRecord]:
-        served, record = await self._hub.run(run_id, user)
-        if served.is_gone:
-            raise HttpError(409, "This run's agent is gone, so the run can only be cancelled.")
-        return served, record
-
-    async def _go_on(
-        self,
-        served: Served,
-        record: RunRecord,
-        decide: Callable[..., Awaitable[None]],
-        mode: shapes.Mode,
-        user: User,
+    async def _decide(
+        self, run_id: str, approval_id: str, answer: Answer, body: shapes.Decide, user: User
     ) -> Response:
-        run_id = record.key.run_id
+        question = await approvals.find(self._hub, user, run_id, approval_id, body.owner)
+        served, record, owner = question.served, question.record, question.record.key.owner
+        if owner != user.name and body.mode == "stream":
+            raise HttpError(403, "Only its owner sees a run's events. Use the mode wait or detach.")
         with served.refusing(user):
-            await decide(owner=user.name)
+            await question.decide(user, answer)
             # A resume would go on with a run whose caller left, and a repeated decision must not.
             if record.state != "cancelled":
-                await self._hub.start(served, None, user.name, run_id)
-            return await self._answer(served, run_id, record.conversation, mode, user)
+                await self._hub.start(served, None, owner, run_id)
+            if owner == user.name:
+                return await self._answer(served, run_id, record.conversation, body.mode, user)
+            if body.mode == "wait":
+                await _ended(served, run_id, owner)
+            if (decided := await question.decision()) is None:
+                raise HttpError(404, "The run has been deleted.")
+        call = shapes.DecidedCall(
+            **_call(question, user), yes=decided.yes, by=decided.by, reason=decided.reason
+        )
+        return _json(call, 202 if body.mode == "detach" else 200)
 
     async def _answer(
         self, served: Served, run_id: str, conversation: str | None, mode: shapes.Mode, user: User
@@ -228,9 +243,7 @@ class _Api:
         if mode == "stream":
             return self._stream(served, run_id, user)
         if mode == "wait":
-            async with aclosing(served.agent.events(run_id, owner=user.name)) as events:
-                async for _ in events:
-                    pass
+            await _ended(served, run_id, user.name)
         run = await _standing(served, run_id, conversation, user)
         return _json(run, 202 if mode == "detach" or run.status == "running" else 200)
 
@@ -239,6 +252,22 @@ class _Api:
         if served.is_concealed_from(user):
             events = concealed_events(events)
         return sse_response(events, shutdown_seconds=self._hub.drain_seconds)
+
+
+async def _ended(served: Served, run_id: str, owner: str) -> None:
+    async with aclosing(served.agent.events(run_id, owner=owner)) as events:
+        async for _ in events:
+            pass
+
+
+def _call(question: Question, user: User) -> Json:
+    served, approval, parameters = question.served, question.approval, {}
+    if served.is_concealed_from(user):
+        approval = concealed_approval(approval)
+    elif served.declared:
+        parameters = served.declared.unseen_in(approval, question.parameters)
+    shown = for_client(approval).model_dump(exclude={"meta"}) | question.record.key._asdict()
+    return shown | {"asked": approval.meta.at, "parameters": parameters}
 
 
 async def _standing(
@@ -264,5 +293,5 @@ def _shown(served: Served, conversation: str | None, result: Result[Any], user: 
     return shapes.Run.ended(served.agent.name, conversation, screen(result))
 
 
-def _json(run: shapes.Run, status: int = 200) -> Response:
-    return Response(run.model_dump_json(), status, media_type="application/json")
+def _json(body: shapes.Run | shapes.DecidedCall, status: int = 200) -> Response:
+    return Response(body.model_dump_json(), status, media_type="application/json")

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fourfold.messages import Reason
+from fourfold.messages import Decided, Reason
 from fourfold.state.result import Result
 from fourfold.stores import RunRecord, State
 from fourfold.support.values import Json
+from fourfold.tools.tool import Approver
 
 Mode = Annotated[
     Literal["wait", "detach", "stream"],
@@ -32,16 +33,21 @@ class Start(_Body):
     """Sending an id again makes no second run, so a request can be retried safely."""
 
 
-class Approve(_Body):
+class Decide(_Body):
+    owner: Annotated[str, Field(min_length=1)] | None = None
+    """Whose run it is. An approver needs it where several users have a run with this id."""
+
+
+class Approve(Decide):
     pass
 
 
-class Deny(_Body):
+class Deny(Decide):
     reason: str = ""
     """The model is told."""
 
 
-class Settle(_Body):
+class Settle(Decide):
     happened: bool
     """Whether the interrupted write was applied. If it was not, it is made now."""
 
@@ -90,9 +96,36 @@ class Runs(BaseModel):
 
 class PendingApproval(BaseModel):
     id: str
-    kind: Literal["approval", "unknown_outcome"]
+    kind: Literal["approval", "unknown_outcome", "external"]
     tool: str = Field(description="Empty for a hidden agent, as are the arguments.")
     arguments: Json
+    approver: Approver = Field(description='"owner" if a plain user may allow it in their run.')
+
+
+class WaitingCall(PendingApproval):
+    """All that an approver sees of a run."""
+
+    run_id: str
+    owner: str
+    agent: str
+    asked: float
+    parameters: Json = Field(description="Those of the request that also go into the call.")
+
+
+class WaitingCalls(BaseModel):
+    approvals: list[WaitingCall]
+    next_offset: int | None = Field(description="Null on the last page.")
+
+
+class Decision(BaseModel):
+    id: str
+    yes: bool
+    by: str
+    reason: str
+
+
+class DecidedCall(WaitingCall, Decision):
+    pass
 
 
 class Run(RunSummary):
@@ -101,12 +134,14 @@ class Run(RunSummary):
     output: Any = None
     usage: Json | None = None
     approvals: list[PendingApproval] = []
+    decisions: list[Decision] = []
     steps: list[Json] = []
     writes: list[Json] = []
 
     @classmethod
     def ended(cls, agent: str, conversation: str | None, result: Result[Any]) -> Self:
         fields = result.to_dict() | {"agent": agent, "conversation": conversation}
+        fields["decisions"] = [decided.model_dump() for decided in result.all(Decided)]
         if result.reason == "error":  # As listings have it: unlike a failed run, it can go on.
             fields["status"] = "error"
         return cls.model_validate(fields)

@@ -9,12 +9,12 @@ from fourfold.service import create_app
 from fourfold.testing import ScriptedModel, call
 
 ML = "/_plugins/_ml"
-WHO = ("nobody", "bob", "admin", "superadmin", "ana")
-OPEN = (200, 200, 200, 200, 200)
-USERS = (401, 200, 200, 200, 200)
-ADMINS = (401, 403, 200, 200, 403)
-OWNER = (401, 404, 404, 404, 200)
-SUPERADMIN = (401, 403, 403, 200, 403)
+WHO = ("nobody", "bob", "approver", "admin", "superadmin", "ana")
+OPEN = (200, 200, 200, 200, 200, 200)
+USERS = (401, 200, 200, 200, 200, 200)
+ADMINS = (401, 403, 403, 200, 200, 403)
+OWNER = (401, 404, 404, 404, 404, 200)
+SUPERADMIN = (401, 403, 403, 403, 200, 403)
 SUMS = {
     "name": "sums",
     "type": "flow",
@@ -38,9 +38,13 @@ EXPECTED = {
     "GET /v1/runs/{run_id}/events": (OWNER, None),
     "GET /v1/runs/{run_id}/report": (OWNER, None),
     "POST /v1/runs/{run_id}/cancel": (OWNER, None),
-    f"POST {APPROVAL}/approve": (OWNER, {}),
-    f"POST {APPROVAL}/deny": (OWNER, {}),
-    f"POST {APPROVAL}/settle": ((*OWNER[:-1], 409), {"happened": True}),  # It wants consent.
+    "GET /v1/approvals": (USERS, None),
+    f"POST {APPROVAL}/approve": ((401, 404, 200, 404, 404, 403), {}),
+    f"POST {APPROVAL}/deny": ((401, 404, 200, 404, 404, 200), {}),
+    f"POST {APPROVAL}/settle": (
+        (401, 404, 409, 404, 404, 409),
+        {"happened": True},
+    ),  # It wants consent.
     f"POST {ML}/agents/_register": (ADMINS, SUMS),
     f"GET {ML}/agents/_search": (USERS, None),
     f"POST {ML}/agents/_search": (USERS, {}),

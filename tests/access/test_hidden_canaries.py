@@ -126,6 +126,7 @@ async def everything_seen(client, agent_id):
     messages = [{"id": "m", "role": "user", "content": "What is it?"}]
     turn = {"threadId": agent_id, "runId": f"ui-{agent_id}", "messages": messages}
     await send("POST", f"/v1/agents/{agent_id}/ag-ui", turn | {"tools": [], "context": []})
+    await send("GET", "/v1/approvals")
     for run in (await send("GET", "/v1/runs")).json()["runs"]:
         path = f"/v1/runs/{run['run_id']}"
         await send("GET", f"{path}/events")

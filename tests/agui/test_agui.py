@@ -75,7 +75,7 @@ async def test_a_turn_with_a_call_and_a_follow_up():
 )
 async def test_an_approval_is_an_interrupt(answer, result):
     model = ScriptedModel(call("refund", amount=1), "Done")
-    async with thread(Agent(model, tools=[tool(refund, approval=True)])) as send:
+    async with thread(Agent(model, tools=[tool(refund, approval=True, approver="owner")])) as send:
         (interrupt,) = (await send("Refund me"))[-1]["outcome"]["interrupts"]
         entry = {"interruptId": interrupt["id"], **answer}
         assert await send(resume=[entry], user="bo") == 409
@@ -91,7 +91,7 @@ def ids(events, kind):
 
 async def test_an_interrupt_names_a_call_that_was_sent_before_it_and_only_then():
     model = ScriptedModel([call("refund", amount=1), call("refund", amount=2)], "Done")
-    async with thread(Agent(model, tools=[tool(refund, approval=True)])) as send:
+    async with thread(Agent(model, tools=[tool(refund, approval=True, approver="owner")])) as send:
         first = await send("Refund me")
         interrupts = first[-1]["outcome"]["interrupts"]
         one, two, stale = [

@@ -284,7 +284,8 @@ async def test_a_run_is_found_by_the_beginning_of_its_id(cli, kind):
 
 async def test_a_beginning_reaches_a_run_in_an_agents_own_database(cli):
     run_id = (await cli("run", "Go.", "--agent", "desk:own", "--json")).json["run_id"]
-    done = await cli("approve", run_id[:6], cwd=cli.folder / "elsewhere")
+    done = await cli("approve", run_id[:6], cwd=cli.folder / "elsewhere", LOGNAME="kim")
+    assert "by kim" in (await cli("show", run_id[:6])).out
     assert (done.out, ledger(cli)) == ("All done.\n", ["refund A1"])
 
 

@@ -276,6 +276,20 @@ async def test_any_replica_of_the_service_follows_a_run_on_the_fleet(fleet, temp
     assert "run_ended" in events.text and waited.json()["output"] == "done"
 
 
+async def test_an_approver_decides_through_a_service_on_a_fleet(fleet, temporal, store):
+    ship = tool(lambda: "shipped", name="ship", approval=True)
+    agent = Agent(ScriptedModel(call("ship"), "done"), tools=[ship], store=store)
+    config = {"temporal": temporal.address, "task_queue": fleet.task_queue}
+    async with working(fleet, agent), service(config, agents=[agent], store=store) as s:
+        await s.ana.post("/v1/agents/agent/runs", json={"task": "go", "run_id": "r"})
+        [waiting] = (await s.approver.get("/v1/approvals")).json()["approvals"]
+        approve = f"/v1/runs/r/approvals/{waiting['id']}/approve"
+        assert (await s.ana.post(approve)).status_code == 403
+        assert (await s.approver.post(approve)).status_code == 200
+        run = (await s.ana.get("/v1/runs/r")).json()
+    assert (run["output"], run["decisions"][0]["by"]) == ("done", "approver")
+
+
 async def test_a_draining_service_waits_for_its_callers_and_then_refuses_them(
     fleet, temporal, store
 ):

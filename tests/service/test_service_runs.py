@@ -15,7 +15,7 @@ RUNS = "/v1/agents/agent/runs"
 
 
 def desk(refunds, *turns):
-    @tool(effect="write", approval=True)
+    @tool(effect="write", approval=True, approver="owner")
     async def refund(order: str) -> str:
         refunds.append(order)
         return "refunded"
@@ -148,6 +148,7 @@ async def test_a_write_that_shutdown_cut_off_is_settled_after_a_restart(tmp_path
         [approval] = (await s.ana.get("/v1/runs/r")).json()["approvals"]
         path = f"/v1/runs/r/approvals/{approval['id']}"
         assert (await s.ana.post(f"{path}/approve")).status_code == 409
+        assert (await s.ana.post(f"{path}/settle", json={"happened": False})).status_code == 403
         assert (await s.ana.post(f"{path}/settle", json={"happened": True})).json()[
             "output"
         ] == "Paid."
@@ -177,7 +178,7 @@ async def test_prompts_and_exception_text_stay_on_the_server(strategy):
     async def look() -> str:
         raise OSError("private-db:5432 refused")
 
-    model = ScriptedModel(call("look"), ModelError("private-host is down"))
+    model = ScriptedModel(*[call("look"), ModelError("private-host is down")] * 2)
     chosen = Flow(Call("look")) if strategy == "flow" else strategy
     agent = Agent(model, instructions="private prompt", tools=[look], strategy=chosen)
     async with service(agents=[agent]) as s:
@@ -185,6 +186,8 @@ async def test_prompts_and_exception_text_stay_on_the_server(strategy):
         assert reply.json()["status"] == {"react": "error", "flow": "failed"}[strategy]
         events = await s.ana.get("/v1/runs/r/events")
         assert "OSError" in events.text
+        live = await s.ana.post(RUNS, json={"task": "Look", "mode": "stream"})
+        assert "run_ended" in live.text and "private" not in live.text
         assert "private" not in reply.text + events.text + (await s.ana.get("/v1/runs/r")).text
 
 

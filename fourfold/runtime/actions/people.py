@@ -123,6 +123,7 @@ async def recover(
             tool=made.name,
             arguments=made.arguments,
             kind="unknown_outcome",
+            approver=tool.approver if tool else "approver",
         )
     decided = await _decided(ctx, question)
     # After a deploy that changes what the arguments mean, the check would look for another call.

@@ -11,7 +11,8 @@ from fourfold.agent import RunOptions
 from fourfold.errors import FourfoldError
 from fourfold.history import Media
 from fourfold.service.access import User, caller
-from fourfold.service.agui.translation import Translation, answer_field
+from fourfold.service.agui.interrupts import answer_interrupts
+from fourfold.service.agui.translation import Translation
 from fourfold.service.concealment import concealed_events
 from fourfold.service.event_response import EventResponse
 from fourfold.service.hub import Hub, Served
@@ -31,7 +32,7 @@ def router(hub: Hub) -> APIRouter:
         options: RunOptions = {"owner": user.name, "deps": await hub.deps(user.name)}
         task, after = None, 0
         if request.resume:
-            options["run_id"], after = await _answer_interrupts(hub, served, request, user)
+            options["run_id"], after = await answer_interrupts(hub, served, request, user)
         else:
             earlier = await hub.record(request.run_id, user)
             if earlier and earlier.key.agent != agent_id:
@@ -82,43 +83,6 @@ def _parts(message: ui.UserMessage) -> list[str | Media]:
         except ValueError:
             raise HttpError(400, "An attachment is PNG, JPEG, GIF, WebP or PDF, as data.") from None
     return parts
-
-
-async def _answer_interrupts(
-    hub: Hub, served: Served, request: ui.RunAgentInput, user: User
-) -> tuple[str, int]:
-    """Record the decisions. Returns the waiting run's id, and its latest event's number."""
-    agent, owner, thread = served.agent, user.name, request.thread_id
-    waiting = thread.isprintable() and await hub.store.runs(
-        agent=agent.name, owner=owner, conversation=thread, states=["waiting"], limit=1
-    )
-    result = await agent.result(waiting[0].key.run_id, owner=owner) if waiting else None
-    if result is None:
-        raise HttpError(409, "This thread has no interrupt to answer.")
-    pending = {approval.id: approval for approval in result.approvals}
-    answers = []
-    for entry in request.resume or ():
-        if (approval := pending.get(entry.interrupt_id)) is None:
-            continue  # The protocol says to pass over an entry that answers nothing.
-        payload = entry.payload if isinstance(entry.payload, dict) else {}
-        field = answer_field(approval)
-        # Dismissing a request denies it, but says nothing of whether a write happened.
-        dismissed = False if approval.kind == "approval" else None
-        yes = payload.get(field) if entry.status == "resolved" else dismissed
-        if not isinstance(yes, bool):
-            raise HttpError(400, f'Resolve this interrupt with {{"{field}": true or false}}.')
-        makes_the_call = yes if approval.kind == "approval" else not yes
-        if makes_the_call:
-            served.require_consent_from(user)
-        answers.append((approval, yes, str(payload.get("reason", ""))))
-    for approval, yes, reason in answers:  # Only now, so that a refused input decides nothing.
-        if approval.kind == "unknown_outcome":
-            await agent.settle(result.run_id, approval.id, happened=yes, owner=owner)
-        elif yes:
-            await agent.approve(result.run_id, approval.id, owner=owner)
-        else:
-            await agent.deny(result.run_id, approval.id, reason=reason, owner=owner)
-    return result.run_id, len(result.events)
 
 
 async def _frames(

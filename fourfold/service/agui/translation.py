@@ -157,5 +157,6 @@ def _interrupt(approval: m.Approval) -> ui.Interrupt:
         reason=approval.kind,
         tool_call_id=_id(approval) if approval.tool else None,
         message=f"{question} {approval.tool} {canonical(approval.arguments)}",
+        metadata={"approver": approval.approver},
         response_schema={"type": "object", "properties": properties, "required": [field]},
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError
-from fourfold.messages import Observation
+from fourfold.messages import Approval, Observation
 from fourfold.models.base import NoModel
 from fourfold.service.declared.agent_tool import Find, agent_tool
 from fourfold.service.declared.binding import Binding, ServerTools
@@ -62,6 +62,13 @@ class Declared:
     async def refuse_unread(self, parameters: Mapping[str, Any]) -> None:
         """What `request` cannot know of MCP servers and other agents. The run would fail for it."""
         refuse(await self._conduct.unread(from_caller(parameters), set()))
+
+    def unseen_in(self, approval: Approval, parameters: Json) -> Json:
+        """The run's parameters that may go into a waiting call, beyond the arguments it shows."""
+        given = {
+            k: v for k, v in from_caller(parameters).items() if k not in ("question", "verbose")
+        }
+        return given if approval.meta.agent else self._conduct.unseen_in_call(approval.tool, given)
 
     def outputs(
         self, result: Result[Any], *, verbose: bool = False, concealed: bool = False

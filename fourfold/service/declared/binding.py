@@ -267,6 +267,8 @@ class Binding:
             validator=validate,
             fn=passed_to(filtered),
             approval=passed_to(base.needs_approval) or base.approval,
+            approver=base.approver,
+            external=base.external,
             verify=passed_to(base.check),
             effect=base.effect,
             timeout=base.timeout,

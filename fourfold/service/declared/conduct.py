@@ -129,6 +129,13 @@ class Conduct:
                 left -= await binding.passes_on(rest, seen)
         return left
 
+    def unseen_in_call(self, tool: str, given: Json) -> Json:
+        """The caller's parameters that fill the tool's placeholders after a model has called it."""
+        if self._flow or not (binding := self._bindings.get(tool)):
+            return {}
+        names = reached(binding.names_read(None), self._merged(given).own)
+        return {name: value for name, value in given.items() if name in names}
+
     def _unread_here(self, given: Json) -> set[str]:
         values = self._merged(given)
         names = (
