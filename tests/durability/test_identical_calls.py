@@ -105,6 +105,17 @@ async def test_a_check_that_would_look_for_another_call_after_a_deploy_settles_n
     assert result.reason == "unknown_outcome"
 
 
+async def test_an_answer_about_one_call_settles_no_other_after_a_deploy():
+    till = Till("times out", "times out")
+    agent = Agent(playing(IN_EUROS, CHARGE), tools=by_default(till, "usd", "write"))
+    await agent.run("Charge both", conversation="c")
+    agent = agent.replace(model=playing(CHARGE))
+    (question,) = (await agent.run("Again", conversation="c", run_id="r")).approvals
+    await agent.settle("r", question.id, happened=False)
+    result = await agent.replace(tools=by_default(till, "eur", "write")).resume("r")
+    assert [approval.arguments for approval in result.approvals] == [IN_EUROS.arguments]
+
+
 async def test_a_write_inside_an_interrupted_tool_does_not_stop_the_resume():
     till = Till()
 

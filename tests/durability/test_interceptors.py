@@ -11,6 +11,7 @@ from fourfold import (
     Act,
     Actor,
     Agent,
+    ConflictError,
     Observation,
     Proceed,
     Refused,
@@ -239,6 +240,20 @@ async def test_the_model_hears_of_an_approved_call_that_a_refusal_passes_over():
     await approve_all(agent, await agent.run("Go", run_id="r", conversation="c"))
     await agent.replace(actors=[refuses]).resume("r")
     assert "Not run, although approved: ship({})" in results_in(await agent.history("c"))[0]
+
+
+async def test_a_call_that_a_refusal_has_passed_over_can_no_longer_be_approved():
+    @Around
+    async def no_billing(request, proceed):
+        is_refused = request.call.name == "billing"
+        return await (refuses.fn(request, proceed) if is_refused else proceed(request))
+
+    billing = Agent(playing(SHIP), name="billing", tools=[ship])
+    agent = Agent(playing(HAND_OVER, SHIP), tools=[billing.as_tool(), ship])
+    (old,) = (await agent.run("Go", run_id="r")).approvals
+    assert (await agent.replace(actors=[no_billing]).resume("r")).status == "waiting"
+    with pytest.raises(ConflictError, match="gone on without"):
+        await agent.approve("r", old.id)
 
 
 async def test_a_refusal_on_resume_does_not_say_that_a_sub_agent_which_wrote_was_not_run():

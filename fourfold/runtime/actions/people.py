@@ -116,7 +116,8 @@ async def recover(
     rules: it did not happen, or another branch has settled it meanwhile."""
     state, key = ctx.run.state, doubt.start.key
     made = doubt.start.call if doubt.start.call.name else call
-    question = state.approvals.unreached.get(ctx.path)
+    # The id says which call an answer is about. Format 1 is matched by its place alone.
+    question = None if doubt.start.meaning else state.approvals.unreached.get(ctx.path)
     if not (question and question.kind == "unknown_outcome"):
         question = Approval(
             id=digest(ctx.path, key, str(len(state.writes.at(ctx.path))))[:12],

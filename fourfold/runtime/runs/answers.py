@@ -17,6 +17,7 @@ from fourfold.runtime.runs.intake import screened_message
 from fourfold.runtime.runs.orders import checked_text
 from fourfold.runtime.runs.registry import RunRegistry, checked_id
 from fourfold.runtime.turns import inbox
+from fourfold.state.fold import RunState
 from fourfold.stores import decisions
 from fourfold.stores.base import UNFINISHED, RunKey
 from fourfold.support.lifecycle import awaited
@@ -62,6 +63,10 @@ async def decide(registry: RunRegistry, key: RunKey, verb: str, decided: Decided
     standing = await decisions.decision(store, key, approval_id)
     if standing is None and record.state not in (*UNFINISHED, "error"):
         raise ConflictError(f"run {key.run_id!r} is {record.state}, and waits for nothing")
+    if standing is None:
+        awaited_there = RunState.of(events).approvals.unreached.get(approval.meta.path)
+        if not (awaited_there and awaited_there.id == approval_id):
+            raise ConflictError(f"run {key.run_id!r} has gone on without {approval_id!r}")
     standing = standing or await decisions.decide(store, key, decided)
     if standing.yes != decided.yes:
         raise ConflictError(f"{approval_id!r} has already been decided the other way")
