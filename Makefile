@@ -12,7 +12,7 @@ override TASK := $(value TASK)
 export TASK
 MAKEOVERRIDES :=
 
-.PHONY: demo test test-backends test-cluster test-live drill drill-restarts soak fuzz bench lint setup constraints
+.PHONY: demo test test-backends test-cluster test-live drill drill-restarts simulate soak fuzz bench lint setup constraints
 
 demo: $(VENV)/.demo
 	@printf %s "$$TASK" | $(BIN)/fourfold run -
@@ -33,6 +33,10 @@ drill: setup
 # Sends 1,000 runs with writes through ten rolling restarts, a 20-second outage and a rate limit.
 drill-restarts: setup
 	.ci/with-postgres $(BIN)/python tests/restarts.py 1000 10 20
+
+# Plays random histories of crashes, approvals and deploys. It takes COUNT= and SEED=.
+simulate: setup
+	PYTHONPATH=tests $(BIN)/python -m simulation $(or $(COUNT),100000) $(SEED)
 
 # Puts 200 runs through killed, frozen and stopped workers, and restarts of Temporal and PostgreSQL.
 test-cluster: setup

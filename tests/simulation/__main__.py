@@ -14,6 +14,7 @@ parser.add_argument("seed", type=int, nargs="?", default=random.randrange(10**9)
 options = parser.parse_args()
 logging.disable()
 gc.freeze()
+gc.set_threshold(20_000)
 
 print(f"Playing {options.count} histories from seed {options.seed}.", flush=True)
 began = time.monotonic()

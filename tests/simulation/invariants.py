@@ -25,6 +25,8 @@ class Question:
     about: Call | None
     """The interrupted call, if that is what it asks about."""
     answer: bool | None = None
+    is_open: bool = True
+    """False once it is answered, or the run has turned an answer down."""
 
     @property
     def place(self):
@@ -43,6 +45,7 @@ class Referee:
         self._resumed = defaultdict(RunState)
         """The fold of each run's stored bytes."""
         self._in_transit = {}
+        self._subjects = {}
 
     def expect(self, holds, invariant, complaint):
         if not holds:
@@ -53,6 +56,8 @@ class Referee:
         state = self._resumed[key.run_id]
         events = [Event.from_json(entry) for entry in entries]
         for event in events:
+            if isinstance(event, Approval) and event.kind == "unknown_outcome":
+                self._subjects[key.run_id, event.id] = self._subject(event)
             state.apply(event)
         if live := self.holding.get(key):
             self.expect(live.state == state, 5, f"the states differ at event {events[-1].seq}")
@@ -71,8 +76,10 @@ class Referee:
 
     def _asked(self, asked):
         if (asked.meta.run_id, asked.id) in self.questions:
+            question = self.questions[asked.meta.run_id, asked.id]
+            question.is_open = question.answer is None
             return
-        new = Question(asked, self._subject(asked))
+        new = Question(asked, self._subjects.get((asked.meta.run_id, asked.id)))
         for old in self.questions.values():
             is_same = (old.place, old.about) == (new.place, new.about)
             is_same &= old.asked.arguments == asked.arguments
@@ -86,8 +93,7 @@ class Referee:
             call.answered_at = 0
 
     def _subject(self, asked):
-        if asked.kind != "unknown_outcome":
-            return None
+        """The interrupted call that a person would take the question to be about."""
         doubts = [doubt.start for doubt in self._resumed[asked.meta.run_id].writes.doubts()]
         named = [
             s for s in doubts if (s.call.name, s.call.arguments) == (asked.tool, asked.arguments)
@@ -145,8 +151,8 @@ class Referee:
     def resumed(self, result):
         """An answer that the run does not take up is as good as lost."""
         if result.status == "waiting":
-            answers = [self.questions[result.run_id, asked.id].answer for asked in result.approvals]
-            self.expect(None in answers, 3, "the run waits although all is answered")
+            awaited = [self.questions[result.run_id, asked.id] for asked in result.approvals]
+            self.expect(any(q.is_open for q in awaited), 3, "the run waits, and nobody can answer")
 
     def _approved_calls_reached(self, result):
         """Each one ran, or whoever asked for it, or for the work around it, was told."""

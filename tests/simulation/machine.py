@@ -6,6 +6,7 @@ To add one, write a `@rule` that calls the agent inside `self.process`.
 import asyncio
 import itertools
 import random
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -21,7 +22,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from fourfold import ConfigurationError, ReplayError, StoreError
+from fourfold import ConfigurationError, ConflictError, ReplayError, StoreError
 from fourfold.messages import ActionEnded, ActionStarted, Approval, Decided
 from simulation.deployment import LIMITS, STRATEGIES, Setup, build
 from simulation.disk import Disk
@@ -120,7 +121,7 @@ class Simulation(RuleBasedStateMachine):
         for question, yes in zip(self.open_questions, says * 99, strict=False):
             if yes is not None:
                 self.loop.run_until_complete(self._answer(question, yes))
-        self.open_questions = [q for q in self.open_questions if q.answer is None]
+        self.open_questions = [q for q in self.open_questions if q.is_open]
 
     @precondition(lambda self: self.open_questions)
     @rule(yes=st.booleans(), trouble=TROUBLE)
@@ -129,13 +130,14 @@ class Simulation(RuleBasedStateMachine):
         self.resume(trouble)
 
     async def _answer(self, question, yes):
-        ids = self.run_id, question.asked.id
-        if call := question.about:
-            question.answer, call.settled = call.applied, True
-            await self.agent.settle(*ids, happened=call.applied)
-        else:
-            question.answer = yes
-            await (self.agent.approve if yes else self.agent.deny)(*ids)
+        ids, question.is_open = (self.run_id, question.asked.id), False
+        with suppress(ConflictError):  # The run has gone on without it, and says so.
+            if call := question.about:
+                await self.agent.settle(*ids, happened=call.applied)
+                question.answer, call.settled = call.applied, True
+            else:
+                await (self.agent.approve if yes else self.agent.deny)(*ids)
+                question.answer = yes
 
     # Operators
 
@@ -196,7 +198,9 @@ class Simulation(RuleBasedStateMachine):
                 task = asyncio.create_task(ending)
                 task.add_done_callback(lambda task: task.cancelled() or task.exception())
 
-        later = lambda: timers.append(self.loop.call_later(delay, strike))  # noqa: E731
+        def later():
+            timers.append(self.loop.call_later(delay, strike))
+
         self.disk.at_entry(*entry, strike if delay is None else later)
         return timers
 
@@ -224,7 +228,7 @@ class Simulation(RuleBasedStateMachine):
         self.open_questions = [
             question
             for (run_id, _), question in self.referee.questions.items()
-            if run_id == self.run_id and question.answer is None
+            if run_id == self.run_id and question.is_open
             if self.state in ("running", "waiting", "error")
         ]
 
