@@ -62,6 +62,7 @@ async def test_a_whole_command_line_and_a_secret_in_it(monkeypatch):
         ('{"command": "x", "aproval": true}', "aproval: unknown"),
         ('{"command": "x", "args": "-y"}', "args: Input should be a valid list"),
         ('{"command": "x", "timeout": 60000}', "in seconds"),
+        ('{"command": "x", "timeout": NaN}', "above 0 seconds"),
         ('{"command": "x", "disabled": "maybe"}', "disabled: Input should be a valid boolean"),
         ('{"command": "x"}, "a": {"command": "y"}', "'a' is given twice"),
         (r'{"command": "C:\Users\x"}', "not valid JSON.*line 1"),

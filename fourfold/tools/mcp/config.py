@@ -131,8 +131,9 @@ def _read(file: Path) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     found: Json = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value and key != "//":
+        if key in found and found[key] != value and key != "//":
             raise ValueError(f"{key!r} is given twice")
+        found[key] = value
     return found
 
 
