@@ -102,7 +102,8 @@ async def test_code_that_would_complete_without_the_approved_call_is_refused(des
 
     with pytest.raises(ReplayError, match="approved call of refund"):
         await desk.across(making(STATEMENT, REFUND), making(STATEMENT))
-    await desk.agent(**making(STATEMENT, REFUND)).resume("r")
+    assert (await desk.agent(**making(STATEMENT)).cancel("r")).status == "cancelled"
+    await desk.agent(**making(STATEMENT, REFUND)).resume("r", revive=True)
     assert desk.refunded == ["A1"]
 
 

@@ -140,8 +140,11 @@ class Referee:
             self.expect(is_approved, 2, f"{call} was not approved")
             return
         entered = max(e.seq for e in self.journals[call.place[0]] if isinstance(e, RunEntered))
-        same = [q for q in same if q.asked.seq < entered]  # A later one may have raced the call.
-        self.expect(not same or any(q.answer for q in same), 2, f"{call} goes round a question")
+        if any(q.asked.seq < entered for q in same):  # A later one may have raced the call.
+            alike = [
+                q for q in asked if self.world.what(q.asked.tool, q.asked.arguments) == call.what
+            ]
+            self.expect(any(q.answer for q in alike), 2, f"{call} goes round a question")
 
     def ended(self, result):
         self._writes_agree(result)

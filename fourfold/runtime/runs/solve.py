@@ -59,6 +59,8 @@ async def _answer(ctx: Context, parts: AgentParts) -> str:
     answer = await screened(ctx, await solve_with(ctx, parts.strategy))
     while ctx.hears and await interject(ctx, "more", Noted, partial(_unheard, ctx)):
         answer = await screened(ctx, await followed_up(ctx, parts.strategy, answer))
+    if ctx.hears:  # A run that is replayed only to be closed has not been through `_unheard`.
+        await check_approved_calls_reached(ctx)
     return answer
 
 
