@@ -71,3 +71,13 @@ def require(module: str, *, extra: str) -> ModuleType:
             f"{error.name} is not installed. It comes with the '{extra}' extra: "
             f'in a clone of fourfold, run pip install ".[{extra}]"'
         ) from error
+
+
+def require_encoding(name: str | None) -> None:
+    """Refuse what is given as the name of a text encoding and is none."""
+    try:
+        "a".encode("utf-8" if name is None else name)
+    except (LookupError, ValueError):
+        raise ConfigurationError(
+            f"{name!r} is not an encoding, such as cp1252, cp949 or gbk"
+        ) from None

@@ -33,7 +33,9 @@ class ComparedOptions(AgentOptions):
 
 
 def evaluate(
-    tasks: Annotated[Path, Argument(metavar="TASKS", help="A JSON Lines, CSV or TSV file.")],
+    tasks: Annotated[
+        Path, Argument(metavar="TASKS", help="A CSV, TSV, .xlsx, JSON or JSON Lines file.")
+    ],
     options: ComparedOptions,
     output: OutputOptions,
     scorer: Annotated[
@@ -41,7 +43,7 @@ def evaluate(
         Option(
             metavar="NAME",
             help="exact, numeric, contains, judge, or your function as MODULE:NAME. "
-            "auto is numeric where a number is expected, and else exact.",
+            "auto looks for the expected number or text in the answer's conclusion.",
         ),
     ] = "auto",
     judge_model: Annotated[
@@ -52,6 +54,12 @@ def evaluate(
     ] = None,
     expected_column: Annotated[
         str | None, Option(metavar="NAME", help="Default: expected, or else answer.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Of TASKS, if not UTF-8: cp1252, cp949, gbk...")
+    ] = None,
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="For a workbook with tasks on several sheets.")
     ] = None,
     concurrency: Annotated[int, Option(metavar="N", help="Runs at once.")] = 4,
     max_total_cost: Annotated[
@@ -88,7 +96,7 @@ def evaluate(
             line = bar.add_task("Evaluating", total=None)
             evaluation = run_evaluation(
                 agents,
-                TaskFile(tasks, task_column, expected_column),
+                TaskFile(tasks, task_column, expected_column, encoding=encoding, sheet=sheet),
                 scorer=chosen,
                 concurrency=concurrency,
                 max_total_cost=max_total_cost,

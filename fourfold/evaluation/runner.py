@@ -11,7 +11,8 @@ from typing import Any
 from fourfold.agent import Agent
 from fourfold.errors import ConfigurationError, FourfoldError, ModelError, StoreError
 from fourfold.evaluation.identity import fingerprint
-from fourfold.evaluation.scorers import NAMED, Grade, Judge, Scorer, as_number, numeric
+from fourfold.evaluation.numbers import as_number
+from fourfold.evaluation.scorers import NAMED, Grade, Judge, Scorer, numeric
 from fourfold.evaluation.spending import Spending, UnknownPriceError
 from fourfold.evaluation.summary import Kind, Outcome, Report, Summary
 from fourfold.evaluation.tasks import Case, TaskFile
@@ -44,7 +45,7 @@ async def evaluate(
     """Give each task to each of the named agents, and score the answers.
 
     Args:
-        scorer: "auto" is "numeric" where the expected answer is a number, and else "exact".
+        scorer: "auto" looks for the expected number or text in the answer's conclusion.
         max_total_cost: In US dollars, for all runs and verdicts, the stored ones included.
         fresh: Delete these agents' stored runs of these tasks first.
         version: Part of each run's id, for changes that the agents' settings do not show.
