@@ -28,7 +28,7 @@ HANDBOOK = {
 }
 QUESTIONS = {
     "Holidays": "How much holiday do I get?",
-    "Business travel": "What can I spend on a business trip?",
+    "Business travel": "What can I spend on tickets and accommodation?",
     "Lost equipment": "What do I do if I lose my computer?",
 }
 INSTRUCTIONS = """Research the question in the indexed documents, with one search for each topic.

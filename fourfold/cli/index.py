@@ -24,7 +24,7 @@ def index(
     *,
     folder: Annotated[
         Path | None,
-        Argument(metavar="[FOLDER]", help="Text, Markdown, HTML, PDF and JSON Lines files."),
+        Argument(metavar="[FOLDER]", help="Text, Markdown, HTML, PDF, Word, Excel, JSON Lines."),
     ] = None,
     file: Annotated[Path, Option("--index", metavar="FILE", help="The index.")] = DEFAULT_INDEX,
     embedder: Annotated[
@@ -33,6 +33,14 @@ def index(
             metavar="E",
             help="local[:REPO or FOLDER] or openai:NAME. Default: the index's local model.",
         ),
+    ] = None,
+    encoding: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Of the text files that are not UTF-8: cp1252, cp949, gbk..."),
+    ] = None,
+    allow_secret: Annotated[
+        list[str] | None,
+        Option(metavar="GLOB", help="Index this, though it looks secret. May be repeated."),
     ] = None,
     query: Annotated[
         str | None, Option("--query", "-q", metavar="TEXT", help="Search the index.")
@@ -47,7 +55,7 @@ def index(
         if folder is None and query is None:
             raise ConfigurationError("give a FOLDER to index, a --query to search for, or both")
         documents = Index(file, embedder)
-        report = None if folder is None else asyncio.run(_update(documents, folder))
+        report = folder and asyncio.run(_update(documents, folder, encoding, allow_secret or []))
         if report and not output.as_json:
             _show_report(report, file)
         found = [] if query is None else asyncio.run(documents.search(query, k))
@@ -63,7 +71,9 @@ def index(
         raise SystemExit(1)
 
 
-async def _update(documents: "Index", folder: Path) -> "IndexReport":
+async def _update(
+    documents: "Index", folder: Path, encoding: str | None, allow_secrets: list[str]
+) -> "IndexReport":
     from rich.console import Console
     from rich.progress import Progress
 
@@ -71,7 +81,10 @@ async def _update(documents: "Index", folder: Path) -> "IndexReport":
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Indexing", total=None)
         return await documents.update(
-            folder, progress=lambda done, total: bar.update(task, completed=done, total=total)
+            folder,
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+            encoding=encoding,
+            allow_secrets=allow_secrets,
         )
 
 

@@ -16,6 +16,7 @@ _UNSEEN = {"script", "style", "template", "svg", "iframe"}
 _PARAGRAPHS = {"title", "p", "pre", "blockquote", "table", "ul", "ol", "dl", "hr", "figure"}
 _LINES = {"div", "br", "tr", "dt", "dd", "caption", "figcaption", "summary", "option", "address"}
 _REGIONS = {"main", "article", "section", "header", "footer", "nav", "aside", "form", "details"}
+_IN_ROWS = {"p", "div", "br", "ul", "ol", "li", "blockquote"}
 # The line breaks around an element, and the mark before its text.
 _LAYOUT = {
     **dict.fromkeys(_PARAGRAPHS | _REGIONS, (2, "")),
@@ -44,15 +45,18 @@ def declared_charset(html: bytes) -> str | None:
     return found[1].decode() if found and not found[1].startswith((b"utf-16", b"utf-32")) else None
 
 
-def readable_text(html: str | bytes, *, base_url: str | None = None) -> str:
+def readable_text(
+    html: str | bytes, *, base_url: str | None = None, whole_rows: bool = False
+) -> str:
     """The title and visible text, with headings, list items and table cells marked.
 
-    With `base_url`, each link is followed by its address. Raises `ValueError` for bytes that are
-    not in the page's charset (UTF-8 if it declares none), and for tags nested over 1,000 deep.
+    With `base_url`, each link is followed by its address. With `whole_rows`, paragraphs in a cell
+    stay on the line of their row. Raises `ValueError` for bytes that are not in the page's charset
+    (UTF-8 if it declares none), and for tags nested over 1,000 deep.
     """
     if isinstance(html, bytes):
         html = decode(html, declared_charset(html))
-    writer: Any = _Writer(base_url)
+    writer: Any = _Writer(base_url, whole_rows)
     parser = etree.HTMLParser(target=writer, encoding="utf-8", huge_tree=True)
     content = html.encode(errors="replace") or b" "
     # In pieces, because the parser finishes what it was fed before it passes an error on.
@@ -64,12 +68,13 @@ def readable_text(html: str | bytes, *, base_url: str | None = None) -> str:
 class _Writer:
     """Takes the parser's events, in which every start has its end."""
 
-    def __init__(self, base_url: str | None) -> None:
+    def __init__(self, base_url: str | None, whole_rows: bool) -> None:
         self.base = _base(base_url or "")
         self.shows_links = bool(base_url)
+        self.whole_rows = whole_rows
         self.parts: list[str] = []
         self.hrefs: list[str] = []  # One for each open element.
-        self.unseen = self.preformatted = 0  # How deep within such elements we are.
+        self.unseen = self.preformatted = self.cells = 0  # How deep within such elements we are.
         self.breaks, self.space, self.mark = 0, "", ""  # Owed before the next text.
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
@@ -79,7 +84,8 @@ class _Writer:
         if self.unseen or tag in _UNSEEN or "hidden" in attributes:
             self.unseen += 1
             return
-        breaks, mark = _LAYOUT.get(tag, (0, ""))
+        self.cells += tag in ("td", "th")
+        breaks, mark = self._layout(tag)
         if tag not in ("p", "div") or self.parts[-1:] != ["|"]:  # A cell's text stays in its row.
             self.breaks, self.mark = max(self.breaks, breaks), mark or self.mark
         self.preformatted += tag == "pre"
@@ -107,9 +113,16 @@ class _Writer:
             self.breaks = 0  # The row goes on, unless a fence needs its own line.
         elif tag in _AROUND:
             self.data(_AROUND[tag][1])
-        breaks, mark = _LAYOUT.get(tag, (0, ""))
+        self.cells -= tag in ("td", "th")
+        breaks, mark = self._layout(tag)
         self.breaks, self.mark = max(self.breaks, breaks), "" if mark else self.mark
         self.preformatted -= tag == "pre"
+
+    def _layout(self, tag: str) -> tuple[int, str]:
+        if self.whole_rows and self.cells and tag in _IN_ROWS:
+            self.space = " "
+            return 0, ""
+        return _LAYOUT.get(tag, (0, ""))
 
     def data(self, text: str) -> None:
         if self.unseen:

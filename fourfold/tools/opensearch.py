@@ -125,6 +125,11 @@ class OpenSearch(Resource):
         embedder = embedder or self.embedder
         if embedder is None:
             raise ConfigurationError("k-NN search needs the embedder= that made the vectors")
+        if embedder.is_default:  # Another model's vectors can have the same length.
+            raise ConfigurationError(
+                "name the model that made the vectors, since the default has changed: it is "
+                f"{embedder.name}, and was local:Xenova/all-MiniLM-L6-v2"
+            )
         if not 1 <= k <= 10_000:
             raise ToolError(f"k must be from 1 to 10,000, not {k}.")
         async with embedder:

@@ -156,6 +156,11 @@ async def test_another_kind_of_server_is_named_as_such():
             await OpenSearch(f"http://127.0.0.1:{server.port}").list_indices()
 
 
+async def test_vectors_in_a_cluster_are_never_searched_with_a_default_model():
+    with pytest.raises(ConfigurationError, match="name the model that made the vectors"):
+        await OpenSearch("http://127.0.0.1:1", embedder="local").knn("tea", "v", "green")
+
+
 def test_an_embedder_may_be_named_and_auth_is_a_pair():
     assert OpenSearch("http://cluster.test", embedder="openai:m").embedder.name == "openai:m"
     with pytest.raises(ConfigurationError, match="auth is a pair"):

@@ -3,6 +3,7 @@
 
 import asyncio
 import json
+import runpy
 import subprocess
 import sys
 import unicodedata
@@ -64,6 +65,48 @@ async def test_english_korean_and_chinese_are_found(embedder, tmp_path):
     index = Index(tmp_path / "index.db", embedder)
     await index.update(write(tmp_path / "docs", DOCUMENTS))
     assert {q: (await index.search(q))[0].source for q in QUESTIONS} == QUESTIONS
+
+
+async def test_the_vectors_are_those_of_the_reference_implementation(embedder):
+    """Their first numbers, from sentence-transformers 6.3.0 on PyTorch 2.13.0."""
+    expected = {
+        "Where can I eat?": [0.07712, -0.08845, 0.07687, 0.05544],
+        "밥은 어디서 먹나요?": [0.0888, -0.04713, 0.05917, 0.04662],
+        "在哪里吃饭？": [0.13219, -0.04823, 0.06216, 0.0572],
+    }
+    vectors = await embedder.embed(list(expected))
+    assert abs(vectors[:, :4] - list(expected.values())).max() < 1e-4
+
+
+@pytest.mark.parametrize("language", ["English", "Korean", "Chinese"])
+async def test_other_words_and_exact_ids_both_find_their_passage(embedder, tmp_path, language):
+    ranking = runpy.run_path(str(ROOT / "benchmarks" / "ranking.py"))
+    documents, ids = ranking["orders"]("tuning", language)
+    index = Index(tmp_path / "index.db", embedder)
+    await index.update(ranking["written"](documents, tmp_path))
+    for questions, least in ((ids, 19), (ranking["facts"]("tuning", language)[1], 10)):
+        found = [(await index.search(text, 1))[0].source for text in questions.values()]
+        assert sum(map(str.__eq__, found, (f"{name}.txt" for name in questions))) >= least
+
+
+async def test_an_index_stays_with_the_onnx_model_that_made_it(embedder, tmp_path):
+    path, earlier_default = tmp_path / "index.db", "local:Xenova/all-MiniLM-L6-v2"
+    await Index(path, earlier_default).update(write(tmp_path / "docs", DOCUMENTS))
+    for unnamed in (None, embedder):
+        index = Index(path, unnamed)
+        assert {q: (await index.search(q))[0].source for q in QUESTIONS} == QUESTIONS
+    with pytest.raises(ConfigurationError, match=f"built with {earlier_default}"):
+        await Index(path, embedder.name).search("holidays")
+
+
+async def test_weights_of_another_architecture_are_refused(tmp_path):
+    config = {
+        "config.json": '{"model_type": "mpnet"}',
+        "model.safetensors": "",
+        "tokenizer.json": "",
+    }
+    with pytest.raises(ConfigurationError, match="'mpnet', which runs only from an ONNX file"):
+        await LocalEmbedder(write(tmp_path, config)).embed(["x"])
 
 
 async def test_a_folder_without_a_model_is_explained(tmp_path):

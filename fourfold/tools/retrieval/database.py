@@ -7,6 +7,7 @@ So an edit, a rename or an interrupted update never pays for the same text twice
 from __future__ import annotations
 
 import json
+import math
 import sqlite3
 import threading
 import uuid
@@ -20,7 +21,7 @@ import numpy as np
 from fourfold.errors import ConfigurationError, ModelError, StoreError
 from fourfold.tools.retrieval.documents import Document
 from fourfold.tools.retrieval.folder import Known, Loaded
-from fourfold.tools.retrieval.keywords import any_word_of, searchable
+from fourfold.tools.retrieval.keywords import searchable, terms_of
 from fourfold.tools.retrieval.results import Passage, Vectors
 
 _APPLICATION, _FORMAT = 0x34666978, 1
@@ -47,33 +48,38 @@ class Database:
         self._loaded: tuple[str, Any, Vectors] | None = None
 
     @contextmanager
-    def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """On a connection of its own, so that any thread may run one."""
+    def _connection(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+        """A new one each time, so that any thread may have one."""
         try:
-            if write:
+            if create:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 if not self.path.exists():  # It holds the documents' text, whoever may read those.
                     self.path.touch(mode=0o600)
             address = f"{self.path.as_uri()}?mode=rw"
-            with closing(sqlite3.connect(address, timeout=60, uri=True)) as db, db:
+            with closing(sqlite3.connect(address, timeout=60, uri=True)) as db:
                 db.execute("PRAGMA foreign_keys = ON")
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("PRAGMA page_size = 16384")  # Smaller pages waste room on vectors.
-                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                if write and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                    for statement in _SCHEMA.split(";"):
-                        db.execute(statement)
-                if db.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
-                    raise ConfigurationError(f"{self.path} is not a fourfold index")
-                if db.execute("PRAGMA user_version").fetchone() != (_FORMAT,):
-                    raise ConfigurationError(
-                        f"{self.path} has another format: delete it, and index again"
-                    )
                 yield db
         except sqlite3.IntegrityError as error:
             raise StoreError(f"another update changed {self.path} meanwhile: try again") from error
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"cannot use the index {self.path}: {error}") from error
+
+    @contextmanager
+    def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        with self._connection(create=write) as db, db:
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            if write and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in _SCHEMA.split(";"):
+                    db.execute(statement)
+            if db.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
+                raise ConfigurationError(f"{self.path} is not a fourfold index")
+            if db.execute("PRAGMA user_version").fetchone() != (_FORMAT,):
+                raise ConfigurationError(
+                    f"{self.path} has another format: delete it, and index again"
+                )
+            yield db
 
     def exists(self) -> bool:
         return self.path.exists() and self.path.stat().st_size > 0
@@ -84,9 +90,9 @@ class Database:
         with self._transaction() as db:
             return _settings(db)
 
-    def begin_update(self, folder: str) -> dict[str, Known]:
+    def begin_update(self, folder: str, encoding: str) -> dict[str, Known]:
         with self._transaction(write=True) as db:
-            _set(db, folder=folder)
+            _set(db, folder=folder, encoding=encoding)
             return {name: Known(*state) for name, *state in db.execute("SELECT * FROM files")}
 
     def without_vector(self, batch: Sequence[Loaded]) -> list[tuple[str, str]]:
@@ -142,31 +148,34 @@ class Database:
             _forget(db, names)
 
     def finish_update(self) -> int:
-        """Drop the vectors that no passage uses, and count the passages."""
+        """Erase what is left of deleted passages, and count the others."""
         with self._transaction(write=True) as db:
             if db.execute("DELETE FROM settings WHERE name = 'untidy'").rowcount:
                 db.execute(
                     "DELETE FROM vectors WHERE digest IN "
                     "(SELECT digest FROM vectors EXCEPT SELECT digest FROM passages)"
                 )
-            return int(db.execute("SELECT count(*) FROM passages").fetchone()[0])
+            if deletion := _settings(db).get("unerased"):
+                # FTS5 only notes a deletion, and keeps the words until it merges its segments.
+                db.execute("INSERT INTO keywords (keywords) VALUES ('optimize')")
+            [count] = db.execute("SELECT count(*) FROM passages").fetchone()
+        if deletion:
+            with self._connection() as db, db:
+                db.execute("VACUUM")  # `secure_delete` misses what rows left behind as they moved.
+                db.execute("DELETE FROM settings WHERE (name, value) = ('unerased', ?)", [deletion])
+        return int(count)
 
     def search(
         self, query: str, embedder: str, vector: Vectors, k: int, keyword_share: float
     ) -> list[Passage]:
-        """Rank by a weighted sum of cosine similarity and BM25 relative to the best match."""
+        """Rank by a weighted sum of cosine similarity and the match of keywords."""
         with self._transaction() as db:
             settings = _settings(db)
             vector = self._checked(settings, embedder, vector, 1)[0]
             rows, matrix = self._vectors(db, settings.get("revision", ""), len(vector))
             scores = (matrix @ vector).clip(0, 1) * (1 - keyword_share)
-            matches = db.execute(
-                "SELECT rowid, bm25(keywords) FROM keywords WHERE keywords MATCH ? "
-                "ORDER BY 2 LIMIT ?",
-                (any_word_of(query), _KEYWORD_CANDIDATES),
-            ).fetchall()
-            for row, bm25 in matches:
-                scores[rows.searchsorted(row)] += keyword_share * bm25 / matches[0][1]
+            for row, match in _keyword_matches(db, terms_of(query), len(rows)):
+                scores[rows.searchsorted(row)] += keyword_share * match
             best = np.argsort(-scores, kind="stable")[:k]
             return [_passage(db, int(rows[at]), float(scores[at])) for at in best]
 
@@ -201,6 +210,8 @@ def _forget(db: sqlite3.Connection, names: Iterable[str]) -> None:
         db.executemany("DELETE FROM records WHERE file = ?", files)
         db.executemany("DELETE FROM files WHERE name = ?", files)
         _set(db, revision=uuid.uuid4().hex, untidy="yes")
+        if rows:
+            _set(db, unerased=uuid.uuid4().hex)
 
 
 def _insert(db: sqlite3.Connection, name: str, document: Document) -> None:
@@ -218,6 +229,30 @@ def _insert(db: sqlite3.Connection, name: str, document: Document) -> None:
         "INSERT INTO records VALUES (?, ?, ?)",
         ((name, at, json.dumps(fields)) for at, fields in document.records.items() if fields),
     )
+
+
+def _keyword_matches(
+    db: sqlite3.Connection, terms: list[str], total: int
+) -> list[tuple[int, float]]:
+    """Rows by BM25, on a scale where the best gets the share of the query that it has.
+
+    Rare words count for more of that share, and so do those that no passage has. So a passage
+    that happens to have one word of a question does not outrank the one that answers it.
+    """
+    matches = db.execute(
+        "SELECT rowid, bm25(keywords) FROM keywords WHERE keywords MATCH ? ORDER BY 2 LIMIT ?",
+        (" OR ".join(terms), _KEYWORD_CANDIDATES),
+    ).fetchall()
+    if not matches:
+        return []
+    (best, best_bm25), matched, asked = matches[0], 0.0, 0.0
+    for term in terms:
+        count, is_in_best = db.execute(
+            "SELECT count(*), total(rowid = ?) FROM keywords WHERE keywords MATCH ?", (best, term)
+        ).fetchone()
+        rarity = math.log((total + 1) / (max(count, 1) + 0.5))
+        matched, asked = matched + rarity * is_in_best, asked + rarity
+    return [(row, matched / asked * bm25 / best_bm25) for row, bm25 in matches]
 
 
 def _passage(db: sqlite3.Connection, row: int, score: float) -> Passage:

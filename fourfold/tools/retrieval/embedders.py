@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fourfold.tools.retrieval.onnx_model import OnnxModel
 
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+DEFAULT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _TEXTS_PER_THREAD_CALL = 8  # A thread cannot be cancelled, so it gets little at a time.
 _TEXTS_PER_REQUEST = 32  # The most that some servers take by default.
 
@@ -35,6 +35,8 @@ class Embedder(Resource, ABC):
     """What an index records. Embedders of one name must give the same vectors."""
     reads_cjk = True
     """False for a model that knows no Chinese, Japanese or Korean: keywords then rank those."""
+    is_default = False
+    """True where no model was named, so that another version of fourfold may choose another."""
 
     @abstractmethod
     async def embed(self, texts: Sequence[str]) -> Vectors:
@@ -42,12 +44,12 @@ class Embedder(Resource, ABC):
 
 
 class LocalEmbedder(Embedder):
-    """An ONNX model from the Hugging Face Hub or a folder. It loads on first use, and stays."""
+    """A model from the Hugging Face Hub or a folder. It loads on first use, and stays."""
 
     def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
         folder = Path(model).expanduser() if model else None
         self._source = folder.resolve() if folder and folder.is_dir() else model or DEFAULT_MODEL
-        self.name = f"local:{self._source}"
+        self.name, self.is_default = f"local:{self._source}", not model
         self._model: OnnxModel | None = None
         self._loading = threading.Lock()
 
@@ -62,7 +64,9 @@ class LocalEmbedder(Embedder):
                 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
                 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
                 module = require("fourfold.tools.retrieval.onnx_model", extra="rag")
-                self._model = module.OnnxModel(str(self._source))
+                self._model = module.OnnxModel(
+                    str(self._source), safetensors_only=self._source == DEFAULT_MODEL
+                )
                 self.reads_cjk = self._model.reads_cjk
         return self._model.embed(texts)
 

@@ -5,19 +5,20 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from fourfold.errors import ConfigurationError, require
+from fourfold.errors import ConfigurationError, require, require_encoding
 from fourfold.support.lifecycle import LoopLocal, Resource
 from fourfold.support.values import Json, encodable, shorten
-from fourfold.tools.retrieval.embedders import DEFAULT_MODEL, Embedder, resolve_embedder
+from fourfold.tools.retrieval.embedders import Embedder, resolve_embedder
 from fourfold.tools.retrieval.keywords import has_cjk
 from fourfold.tools.retrieval.results import IndexReport, Passage
+from fourfold.tools.secret_files import SecretFiles
 from fourfold.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ MAX_QUERY_CHARS = 2000
 MAX_RESULTS = 200
 _PASSAGES_PER_COMMIT = 128
 _FIELD_CHARS_SHOWN = 1000
-_KEYWORD_SHARE = 0.3
+_KEYWORD_SHARE = 0.45  # Chosen with benchmarks/ranking.py.
 _KEYWORD_SHARE_IN_UNKNOWN_SCRIPT = 0.9
 
 
@@ -35,8 +36,8 @@ class Index(Resource):
     """A SQLite file that finds passages by meaning and by keyword.
 
     Args:
-        embedder: An `Embedder`, or its name. None is the local model that the file records, or
-            the default one for a new file.
+        embedder: An `Embedder`, or its name. None and "local" are the local model that the file
+            records, or the default one for a new file.
     """
 
     per_loop = True
@@ -53,14 +54,16 @@ class Index(Resource):
 
     async def open(self) -> None:
         settings = await asyncio.to_thread(self._database.settings)
-        recorded = settings.get("embedder", f"local:{DEFAULT_MODEL}")
+        named, recorded = self._named, settings.get("embedder", "local:")
+        if named and named.is_default and settings.get("embedder", named.name) != named.name:
+            named = None  # The file is from when another model was the default.
         # The file may be anybody's, so it never decides that text or a key goes to a server.
-        if not self._named and not recorded.startswith("local:"):
+        if not named and not recorded.startswith("local:"):
             raise ConfigurationError(
                 f"{self.path} was built with {recorded}, which is used only when you name it: "
                 "pass it as the embedder"
             )
-        self._embedder = self._named or self._resolve(recorded)
+        self._embedder = named or self._resolve(recorded)
         self._database.require_embedder(settings, self._embedder.name)
         self._updating = asyncio.Lock()
         await self.keep(self._embedder)
@@ -70,19 +73,27 @@ class Index(Resource):
         folder: str | os.PathLike[str],
         *,
         progress: Callable[[int, int], object] | None = None,
+        encoding: str | None = None,
+        allow_secrets: Iterable[str] = (),
     ) -> IndexReport:
         """Bring the index in line with the folder. Look at the report's `failed`.
 
         Args:
             progress: Called with the bytes that are done and the bytes that there are to do.
+            encoding: Of the text files that are not Unicode, such as "cp949". The index keeps it.
+            allow_secrets: Paths or globs in the folder to index although they look like secrets.
         """
-        from fourfold.tools.retrieval.folder import load_batch, scan
+        from fourfold.tools.retrieval.folder import HOLDS_A_KEY, Reading, load_batch, scan
 
+        require_encoding(encoding)
         database, report = self._database, IndexReport()
         async with self, self._updating:
-            root = await asyncio.to_thread(self._own_folder, folder)
-            files = await asyncio.to_thread(scan, root, report)
-            known = await asyncio.to_thread(database.begin_update, encodable(str(root)))
+            settings = await asyncio.to_thread(database.settings)
+            root = await asyncio.to_thread(self._own_folder, folder, settings)
+            encoding = encoding or settings.get("encoding", "")
+            reading = Reading(encoding, SecretFiles(root, allow_secrets))
+            files = await asyncio.to_thread(scan, root, reading, report)
+            known = await asyncio.to_thread(database.begin_update, encodable(str(root)), encoding)
             report.removed = sorted(known.keys() - {file.name for file in files})
             await asyncio.to_thread(database.forget, report.removed)
 
@@ -91,7 +102,7 @@ class Index(Resource):
             tell = progress or (lambda done, total: None)
             tell(done, total)
             waiting, now = iter(stale), dict(known)
-            while batch := await asyncio.to_thread(load_batch, waiting, known):
+            while batch := await asyncio.to_thread(load_batch, waiting, known, reading):
                 size = sum(loaded.file.size for loaded in batch)
                 new = await asyncio.to_thread(database.without_vector, batch)
                 for start in range(0, len(new), _PASSAGES_PER_COMMIT):
@@ -105,21 +116,22 @@ class Index(Resource):
             report.passages = await asyncio.to_thread(database.finish_update)
 
         for name in (file.name for file in files):
-            if now[name].problem:
+            if now[name].problem == HOLDS_A_KEY:
+                report.left_out[name] = HOLDS_A_KEY
+            elif now[name].problem:
                 report.failed[name] = now[name].problem
             elif name not in known:
                 report.added.append(name)
             else:
-                is_same = now[name].digest == known[name].digest
+                is_same = now[name].digest == known[name].digest and not known[name].problem
                 (report.unchanged if is_same else report.changed).append(name)
         return report
 
-    def _own_folder(self, folder: str | os.PathLike[str]) -> Path:
+    def _own_folder(self, folder: str | os.PathLike[str], settings: dict[str, str]) -> Path:
         """Refuse a second folder, whose update would forget the first. One that moved is fine."""
         root = Path(folder).expanduser().resolve()
         if not root.is_dir():
             raise ConfigurationError(f"{folder} is not a folder")
-        settings = self._database.settings()
         before = Path(settings["folder"]) if "embedder" in settings else root
         if before.is_dir() and not before.samefile(root):
             raise ConfigurationError(

@@ -32,11 +32,11 @@ def _pieces(found: re.Match[str]) -> str:
     return f" {' '.join([*pairs, *singles])} "
 
 
-def any_word_of(query: str) -> str:
-    """An FTS5 expression, in which nothing from the query is syntax."""
+def terms_of(query: str) -> list[str]:
+    """As FTS5 expressions, in which nothing from the query is syntax."""
     words = list(dict.fromkeys(_WORD.findall(searchable(query).lower())))
     telling = [word for word in words if not _FILLER.fullmatch(word)] or words
-    return " OR ".join(f'"{word}"' for word in telling[:_MAX_TERMS]) or '""'
+    return [f'"{word}"' for word in telling[:_MAX_TERMS]] or ['""']
 
 
 def has_cjk(text: str) -> bool:

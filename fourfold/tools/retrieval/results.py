@@ -20,7 +20,7 @@ class Passage:
     source: str
     """The file's path within the folder, with forward slashes."""
     location: str
-    """Such as "line 12" or "page 3". HTML has none."""
+    """Such as "line 12", "page 3" or "sheet Prices, row 40". HTML and Word have none."""
     score: float
     """From 0 to 1. It orders the results of one query, and is no probability."""
     id: str

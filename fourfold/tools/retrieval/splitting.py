@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from fourfold.support.values import shorten
@@ -10,26 +11,44 @@ from fourfold.support.values import shorten
 PASSAGE_BYTES = 800
 """Of UTF-8, which follows the number of tokens across languages better than characters do."""
 
+_HEADER_CHARS = 1000
 _BOUNDARIES = [
     re.compile(pattern)
     for pattern in (r"\n\s*\n", r"[.!?|]\n", r"[.!?]\s|[\u3002\uff01\uff1f]", r"\n", r"\s")
 ]
 _VISIBLE = re.compile(r"\S")
+_TABLE = re.compile(  # Its header is over a rule, or else the first row of several cells.
+    r"^([^|\n]*\|.*)\n[ \t:|]*-[ \t:|-]*$(?:\n[^|\n]*\|.*)+|^(\|[^|\n]*\|.*)(?:\n\|.*)+",
+    re.MULTILINE,
+)
 _FENCE_OR_HEADING = re.compile(  # A fence may open on the line of a list's marker.
     r"^(?:(?: {0,3}| ?[-*+] |\d[.)] )(`{3,}|~{3,})|(#{1,6})[ \t])(.*)", re.MULTILINE
 )
 
 
 def split(text: str, start: int = 0, end: int | None = None) -> Iterator[tuple[int, str]]:
-    """Each passage with its offset. Nothing but white space is dropped."""
+    """Each passage with its offset. Nothing but white space is dropped.
+
+    A table is cut between its rows, and a passage that begins inside one gets its header.
+    """
     end = len(text) if end is None else end
+    tables = [
+        (*found.span(), shorten(" ".join((found[1] or found[2]).split()), _HEADER_CHARS))
+        for found in _TABLE.finditer(text, start, end)
+    ]
+
+    def header_at(offset: int) -> str:
+        at = bisect_left(tables, (offset,)) - 1
+        return f"{tables[at][2]}\n" if at >= 0 and offset < tables[at][1] else ""
+
     while visible := _VISIBLE.search(text, start, end):
         start = visible.start()
         window = text[start : min(end, start + PASSAGE_BYTES)]
         window = window.encode()[:PASSAGE_BYTES].decode(errors="ignore")
         if _VISIBLE.search(text, start + len(window), end):
-            window = window[: _last_boundary(window)]
-        yield start, window.rstrip()
+            last_row = window.rfind("\n") + 1 if header_at(start + len(window)) else 0
+            window = window[: last_row or _last_boundary(window)]
+        yield start, header_at(start) + window.rstrip()
         start += len(window)
 
 
