@@ -4,9 +4,9 @@ The model is a seeded simulation, not a language model. Its policy makes a move 
 puzzle solvable, except that with probability `noise` it makes a random one. Its value function
 says whether a state is solvable, except that with the same probability it gives a random score.
 It learns nothing from lessons. Both methods get a perfect check of final answers, for free.
-Each cell is the share solved, and the mean number of calls.
+Each cell is the share solved, and the mean number of calls, over every puzzle with every seed.
 
-Usage: python game24.py PUZZLES.jsonl
+Usage: python game24.py PUZZLES.jsonl [SEEDS]
 """
 
 import asyncio
@@ -16,7 +16,7 @@ import re
 import sys
 from fractions import Fraction
 from functools import cache
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 
 from fourfold import Agent, Limits, Verifier, tool
@@ -63,10 +63,10 @@ def simulated(noise: float, value_noise: float, seed: str) -> ScriptedModel:
 
     def turn(request):
         history = request.history
-        if history.system.startswith("An agent's work"):
+        if not (request.use_tools or request.schema):  # For a lesson.
             return "That path failed."
-        if history.system.startswith("The work shown"):
-            work = history.messages[0].text.rpartition("Result: ")[2]
+        if request.schema:  # For a score.
+            work = history.messages[-1].text.rpartition("Result: ")[2]
             score = (
                 rng.random() if rng.random() < value_noise else float(solvable(latest_state(work)))
             )
@@ -83,10 +83,10 @@ def simulated(noise: float, value_noise: float, seed: str) -> ScriptedModel:
 
 
 async def solve(
-    task: str, noise: float, budget: int, strategy, value_noise: float
+    task: str, seed: int, noise: float, budget: int, strategy, value_noise: float
 ) -> tuple[bool, int]:
     """Run the strategy again and again until it passes or the calls are spent."""
-    model, spent = simulated(noise, value_noise, f"{task}{noise}"), 0
+    model, spent = simulated(noise, value_noise, f"{task}{noise}/{seed}"), 0
     check = Verifier(check=lambda answer: answer == "24")
     while spent < budget:
         limits = Limits(steps=budget - spent)
@@ -98,22 +98,25 @@ async def solve(
     return False, budget
 
 
-async def main(rows: list[dict]) -> None:
+async def main(rows: list[dict], seeds: int) -> None:
     numbers = [
         re.findall(r"\d+", str(row["numbers"])) for row in random.Random(0).sample(rows, PUZZLES)
     ]
     tasks = [written(tuple(map(Fraction, four))) for four in numbers]
-    print("| Noise | Calls allowed | Sampling | LATS | LATS, exact value function |")
-    print("| --- " * 5 + "|")
+    runs = list(product(tasks, range(seeds)))
+    scoring, unscored = LATS(depth=4), LATS(depth=4, model_weight=0)
+    print("| Noise | Calls allowed | Sampling | LATS | Exact value function | No value function |")
+    print("| --- " * 6 + "|")
     for noise in NOISES:
         for budget in BUDGETS:
             cells = []
-            for way in (("react", noise), (LATS(depth=4), noise), (LATS(depth=4), 0)):
-                found = [await solve(task, noise, budget, *way) for task in tasks]
-                solved, calls = (sum(column) / len(tasks) for column in zip(*found, strict=True))
-                cells.append(f"{solved:.0%}, {calls:.0f}")
+            for way in (("react", noise), (scoring, noise), (scoring, 0), (unscored, 0)):
+                found = [await solve(*run, noise, budget, *way) for run in runs]
+                solved, calls = (sum(column) / len(runs) for column in zip(*found, strict=True))
+                cells.append(f"{solved:.1%}, {calls:.0f}")
             print(f"| {noise} | {budget} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    asyncio.run(main([json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]))
+    puzzles = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
+    asyncio.run(main(puzzles, seeds=int(sys.argv[2]) if sys.argv[2:] else 1))

@@ -118,7 +118,7 @@ async def large_tree(rollouts):
     numbers = count()
 
     def turn(history):
-        if not history.tools.specs:
+        if "<work>" in getattr(history.messages[-1], "text", ""):
             return '{"passed": true, "score": 0.5}'
         is_deep = sum(message.role == "tool" for message in history) == 3
         return "wrong" if is_deep else [call("read", n=next(numbers))]

@@ -205,6 +205,7 @@ class Appraise(ModelQuestion[Verdict]):
     wire_name = "appraise"
     task: str
     trajectory: str
+    """The calls and results of one path. It ends with the step to score."""
     lessons: tuple[str, ...] = ()
 
 

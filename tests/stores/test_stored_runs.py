@@ -4,12 +4,13 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import asyncpg
 import pytest
 import stored_runs
 from databases import database_url
-from scenarios import SCENARIOS, World, crashed, essence
+from scenarios import SCENARIOS, World, crashed, essence, lats
 from stored_runs import CHARGE, DONE, FIXTURES, Shop
 from support import observations, said
 
@@ -80,6 +81,26 @@ async def test_a_write_of_unknown_outcome_goes_by_what_a_person_says(store, happ
         result = await agent.resume(run_id)
         assert (run_id, result.status, shop.made) == (run_id, "completed", made)
         assert [write.outcome for write in result.writes] == ["ok"]
+
+
+@pytest.mark.parametrize(("happened", "made"), [(True, []), (False, ["A1"])])
+async def test_a_search_puts_its_world_back_only_once_a_person_has_spoken(file, happened, made):
+    shop = Shop()
+    settings = stored_runs.searching(shop)[0]
+    settings["strategy"] = replace(settings["strategy"], restore=shop.made.append)
+    agent = shop.agent(SQLiteStore(file[0]), **settings)
+    waiting = await agent.resume("searching")
+    assert (waiting.reason, shop.made) == ("unknown_outcome", [])
+    await agent.settle("searching", waiting.approvals[0].id, happened=happened)
+    await agent.resume("searching")
+    assert shop.made == [*made, [], []]
+
+
+async def test_a_search_that_had_ended_keeps_its_answer(file):
+    store, key = SQLiteStore(file[0]), RunKey("agent", "", "lats")
+    store = await crashed(await store.get(key), (await store.read(key))[:-1])
+    result = await lats(world := World(0)).replace(store=store).resume("lats")
+    assert (result.output, world.requests) == ("RIGHT", 0)
 
 
 @pytest.mark.parametrize(("run_id", "status"), [("approve", "ok"), ("deny", "denied")])

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 
 from fourfold.errors import ConfigurationError, ContextOverflowError
+from fourfold.history import Media
 from fourfold.messages import Appraise, Confirm, Verdict, Verify
 from fourfold.models import Model
 from fourfold.runtime.actors.role import Role
@@ -28,7 +29,7 @@ _JUDGE = (
 )
 _APPRAISER = (
     "You are now the judge of that unfinished work. Score how likely it is to lead to a correct "
-    f"answer, and say that it passed if it is worth going on with. {_FORMAT}"
+    f"answer, with 0 for a dead end. Say that it passed if it is worth going on with. {_FORMAT}"
 )
 _SCHEMA = {
     "type": "object",
@@ -79,17 +80,19 @@ class Verifier(Role):
             return Verdict(passed=False, reason=f"The answer does not fit the schema: {error}")
         if check := self.check:
             return await _outcome(lambda: check.with_value(ctx, output), CHECK_SECONDS)
-        return await self._judge(ctx, _JUDGE, request, answer=request.answer)
+        sections, media = self._work_shown(ctx, request.task, request.trajectory)
+        return await self._judge(ctx, _JUDGE, sections | {"answer": request.answer}, media)
 
     async def appraise(self, request: Appraise, ctx: Context) -> Verdict:
-        return await self._judge(ctx, _APPRAISER, request, lessons="\n".join(request.lessons))
+        sections, media = self._work_shown(ctx, request.task, request.trajectory)
+        lessons = {"lessons": "\n".join(request.lessons)}  # The step to score comes last.
+        return await self._judge(ctx, _APPRAISER, lessons | sections, media)
 
     async def _judge(
-        self, ctx: Context, question: str, request: Verify | Appraise, **more: str
+        self, ctx: Context, question: str, sections: dict[str, str], media: tuple[Media, ...]
     ) -> Verdict:
-        sections, media = self._work_shown(ctx, request.task, request.trajectory)
         try:
-            reply = await self._consult(ctx, question, sections | more, _SCHEMA, media=media)
+            reply = await self._consult(ctx, question, sections, _SCHEMA, media=media)
             *_, last = json_in(reply.message.text)  # An earlier one may quote the answer.
             judgement = _Judgement.model_validate(last)
         except (ValidationError, ValueError, ContextOverflowError):
