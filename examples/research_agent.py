@@ -43,8 +43,10 @@ def scripted() -> Model:
     ]
 
     def table(request: ModelRequest) -> str:
-        shown = json_in("\n".join(m.text for m in request.history if m.role == "user"))
-        best = [value[0] for value in shown if isinstance(value, list) and "source" in value[0]]
+        shown = "\n".join(m.text for m in request.history if m.role == "user")
+        # The searches run at once, so their results come in any order.
+        results = [shown.split(query)[-1].split("Result: ")[1] for query in QUESTIONS.values()]
+        best = [next(json_in(result))[0] for result in results]
         rows = [
             f"| {topic} | {passage['text']} | {passage['source']} |"
             for topic, passage in zip(QUESTIONS, best, strict=True)
