@@ -63,6 +63,7 @@ class Agent(Generic[Output, Deps]):
         instructions: str | Callable[[Deps], str | Awaitable[str]] = "",
         rules: str = DEFAULT_RULES,
         tools: Iterable[Tool | Toolset | Callable[..., Any]] = (),
+        always_loaded: Sequence[str] = (),
         strategy: Strategy | str = "react",
         actors: Iterable[Actor] = (),
         output_type: TypeForm[Output] = str,  # type: ignore[assignment]
@@ -83,6 +84,7 @@ class Agent(Generic[Output, Deps]):
             instructions=instructions,
             rules=rules,
             declared=as_tools(tools),
+            always_loaded=[always_loaded] if isinstance(always_loaded, str) else always_loaded,
             strategy=resolve_strategy(strategy),
             actors=tuple(actors),
             output=None if output_type in (None, str) else OutputType(output_type),

@@ -96,6 +96,11 @@ class AssistantMessage(_Lean):
         """The message without what is bound to a provider or to the messages before it."""
         return AssistantMessage(text=self.text, calls=self.calls, is_report=self.is_report)
 
+    @property
+    def is_signed(self) -> bool:
+        """Claude's thinking holds only after the very messages that it followed."""
+        return self.native is not None and '"signature":' in canonical(self.native)
+
 
 class ToolResults(_Lean):
     """One result for each call of the assistant message before it, in the same order."""
@@ -113,23 +118,49 @@ class ToolSpec(Frozen):
     name: str
     description: str
     parameters: Json
+    deferred: bool = False
+    """The model is not shown it until it has searched for it."""
+
+    @property
+    def definition(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+
+SEARCH, RELAY = "search_for_tools", "call_found_tool"
 
 
 class ToolSpecs:
     """The tools on offer, encoded once for each dialect."""
 
     def __init__(self, specs: Iterable[ToolSpec] = ()) -> None:
-        self.specs = tuple(specs)
-        plain = canonical([spec.model_dump() for spec in sorted(self.specs, key=lambda s: s.name)])
-        self.digest = digest(plain)
+        self.all = tuple(specs)
+        self.deferred = tuple([spec for spec in self.all if spec.deferred])
+        self.specs = tuple([spec for spec in self.all if not spec.deferred])
+        """Those to show a model. If any is deferred, they include `SEARCH` and `RELAY`."""
+        plain = _described(self.specs)
+        self.digest = digest(plain, *[_described(self.deferred)] * bool(self.deferred))
         self.size = len(plain)
-        self.names = frozenset([spec.name for spec in self.specs])
+        self.names = frozenset([spec.name for spec in self.all])
         self._encoded: dict[Hashable, bytes] = {}
 
-    def encoded(self, key: Hashable, encode: Callable[[Sequence[ToolSpec]], bytes]) -> bytes:
-        if key not in self._encoded:
-            self._encoded[key] = encode(self.specs)
-        return self._encoded[key]
+    def encoded(
+        self,
+        key: Hashable,
+        encode: Callable[[Sequence[ToolSpec]], bytes],
+        *,
+        searches: bool = False,
+    ) -> bytes:
+        """A provider that `searches` by itself gets the deferred tools, in place of our two."""
+        if (key, searches) not in self._encoded:
+            specs = self.specs
+            if searches and self.deferred:
+                specs = tuple([spec for spec in self.all if spec.name not in (SEARCH, RELAY)])
+            self._encoded[key, searches] = encode(specs)
+        return self._encoded[key, searches]
+
+
+def _described(specs: Sequence[ToolSpec]) -> str:
+    return canonical([spec.definition for spec in sorted(specs, key=lambda spec: spec.name)])
 
 
 NO_TOOLS = ToolSpecs()
@@ -154,6 +185,8 @@ class History:
         """Start again from other messages, as compaction does."""
         self.messages: list[ChatMessage] = []
         self.call_ids: set[str] = set()
+        self.sources: dict[str, int] = {}
+        """By call id: the entry of this run's journal that holds a long result."""
         self.digest = digest(self.system, self.tools.digest)
         self.size = len(self.system.encode()) + self.tools.size
         self.rewrites += 1
@@ -163,6 +196,17 @@ class History:
         self._encoded: dict[Hashable, list[bytes]] = {}
         for message in messages:
             self.append(message)
+
+    def revise(self, messages: Iterable[ChatMessage]) -> None:
+        """The same messages, of which some have changed. That voids the signatures after them."""
+        pairs, sources = list(zip(self.messages, messages, strict=True)), self.sources
+        unsigned, is_changed = self.unsigned, False
+        self.replace(())
+        for old, new in pairs:
+            is_changed = is_changed or new != old
+            is_void = is_changed and isinstance(new, AssistantMessage) and new.is_signed
+            self.append(new, unsigned=is_void or len(self.messages) == unsigned)
+        self.sources = sources
 
     def append(
         self, message: ChatMessage | str, *, is_bound: bool = True, unsigned: bool = False
@@ -197,6 +241,10 @@ class History:
         tokens, size = self._counted
         return tokens + (self.size - size) // BYTES_PER_TOKEN
 
+    @property
+    def last_count(self) -> int:
+        return self._counted[0]
+
     def counted(self, tokens: int) -> None:
         """Take the provider's count of the history as it stands."""
         self._counted = (tokens, self.size)
@@ -206,7 +254,7 @@ class History:
         copy = History(system=self.system, tools=self.tools)
         copy.messages, copy.call_ids = self.messages.copy(), self.call_ids.copy()
         copy.digest, copy.size, copy._counted = self.digest, self.size, self._counted
-        copy.unsigned, copy.heard = self.unsigned, self.heard
+        copy.unsigned, copy.heard, copy.sources = self.unsigned, self.heard, self.sources.copy()
         copy._encoded = {key: parts.copy() for key, parts in self._encoded.items()}
         for message in messages:
             copy.append(message)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from pydantic import Field
 from pydantic_core import from_json
 
-from fourfold.history import AssistantMessage, History, Media, ToolCall
+from fourfold.history import AssistantMessage, History, Media, ToolCall, ToolResult
 from fourfold.messages.base import Event, ModelQuestion, Request
 from fourfold.models.base import Model
 from fourfold.support.values import Json, canonical, digest
@@ -230,6 +231,17 @@ class Summary(Event):
     wire_name = "summary"
     text: str = ""
     too_long: bool = False
+
+
+class Cleared(Event):
+    """Old results of reads have been taken out of a history. If it names none, the provider has."""
+
+    wire_name = "cleared"
+    terse = True
+    entries: dict[str, int] = Field(default_factory=dict)
+    """By call id: the entry that has the result."""
+    earlier: tuple[ToolResult, ...] = ()
+    """Those from earlier turns of the conversation, which no other entry has."""
 
 
 class Summarize(ModelQuestion[Summary]):

@@ -16,8 +16,8 @@ from fourfold.history import (
     ToolSpec,
     UserMessage,
 )
-from fourfold.models.base import ModelRequest, Reply, Stop
-from fourfold.models.calls import accept_calls
+from fourfold.models.base import Clearing, ModelRequest, Reply, Stop
+from fourfold.models.calls import RawCall, accept_calls
 from fourfold.models.codec import (
     NO_TEXT,
     Reader,
@@ -35,7 +35,12 @@ from fourfold.support.values import Json
 
 if TYPE_CHECKING:
     from anthropic import types as sdk
+    from anthropic.types.beta import BetaClearToolUses20250919EditParam
 
+_SEARCH: sdk.ToolSearchToolBm25_20251119Param = {
+    "type": "tool_search_tool_bm25_20251119",
+    "name": "tool_search_tool_bm25",
+}
 _WORTH_SHARING = 16_000
 """In bytes."""
 _STOPS: dict[str, Stop] = {
@@ -53,7 +58,14 @@ _STOPS: dict[str, Stop] = {
 
 class AnthropicEncoder:
     def __init__(
-        self, fields: Json, origin: str, *, enforce_schema: bool, marks_blocks: bool = False
+        self,
+        fields: Json,
+        origin: str,
+        *,
+        enforce_schema: bool,
+        marks_blocks: bool = False,
+        searches: bool = False,
+        clears: bool = False,
     ) -> None:
         """`marks_blocks` is for a server that takes `cache_control` only on a block."""
         self._cache = fields.get("cache_control")
@@ -62,6 +74,7 @@ class AnthropicEncoder:
         self._origin = origin
         self._enforce_schema = enforce_schema
         self._marks_blocks = marks_blocks
+        self._searches, self._clears = searches, clears
 
     def encode(self, request: ModelRequest) -> bytes:
         history, fields = request.history, self._fields
@@ -78,6 +91,8 @@ class AnthropicEncoder:
                 "output_config": {**(fields.get("output_config") or {}), "format": form},
             }
         parts = [self._opening if fields is self._fields else opening(fields)]
+        if request.clearing and self._clears:
+            parts += b',"context_management":', dumps({"edits": [_edit(request.clearing)]})
         if history.system.strip():
             system: sdk.TextBlockParam = {"type": "text", "text": history.system}
             if self._cache:
@@ -85,7 +100,10 @@ class AnthropicEncoder:
                 system["cache_control"] = self._cache
             parts += b',"system":', dumps([system])
         if history.tools.specs:
-            parts += b',"tools":', history.tools.encoded("anthropic", _tools)
+            parts += (
+                b',"tools":',
+                history.tools.encoded("anthropic", _tools, searches=self._searches),
+            )
             if not (request.use_tools or shared):
                 parts.append(b',"tool_choice":{"type":"none"}')
         messages = history.encoded(self._origin, self._message)
@@ -119,11 +137,22 @@ def _marked(encoded: bytes, cache: Json) -> bytes:
 
 
 def _tools(specs: Sequence[ToolSpec]) -> bytes:
-    tools: list[sdk.ToolParam] = [
+    tools: list[Json] = [
         {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
+        | ({"defer_loading": True} if spec.deferred else {})
         for spec in specs
     ]
-    return dumps(tools)
+    return dumps([*tools, _SEARCH] if any(spec.deferred for spec in specs) else tools)
+
+
+def _edit(clearing: Clearing) -> BetaClearToolUses20250919EditParam:
+    return {
+        "type": "clear_tool_uses_20250919",
+        "trigger": {"type": "input_tokens", "value": clearing.above},
+        "clear_at_least": {"type": "input_tokens", "value": clearing.at_least},
+        "keep": {"type": "tool_uses", "value": clearing.keep},
+        "exclude_tools": clearing.spared,
+    }
 
 
 def _turn(message: AssistantMessage) -> list[sdk.TextBlockParam | sdk.ToolUseBlockParam]:
@@ -176,6 +205,10 @@ def _media(media: Media) -> sdk.ImageBlockParam | sdk.DocumentBlockParam:
     return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
 
 
+def _raw(block: Json) -> RawCall:
+    return block.get("id"), block["name"], block.get("input")
+
+
 class AnthropicReader(Reader):
     def __init__(self, request: ModelRequest, origin: str, tariff: Tariff) -> None:
         super().__init__(request, origin, tariff)
@@ -201,6 +234,8 @@ class AnthropicReader(Reader):
         elif kind == "content_block_stop":
             self._join(event["index"])
             del self._pieces[event["index"]]
+            if (block := self._blocks[event["index"]])["type"] == "tool_use":
+                self.arrived.append(_raw(block))
         elif kind == "message_start":
             self.whole(event["message"])
         elif kind == "message_delta":
@@ -261,7 +296,7 @@ class AnthropicReader(Reader):
             self._join(index)
         blocks = self._blocks.values()
         text = "".join([b["text"] for b in blocks if b["type"] == "text"])
-        raw = [(b.get("id"), b["name"], b.get("input")) for b in blocks if b["type"] == "tool_use"]
+        raw = [_raw(b) for b in blocks if b["type"] == "tool_use"]
         stop = _STOPS.get(self.finish_reason, "refusal")
         if stop == "tool_calls" and self._pieces:
             stop = "truncated"

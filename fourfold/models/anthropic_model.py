@@ -15,6 +15,7 @@ from fourfold.models.remote import RemoteModel
 from fourfold.models.transport import Transport, is_instance
 
 API_VERSION = "2026-10-21"
+_CLEARING_BETA = "context-management-2025-06-27"
 _GENERATION = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d\d?)(?!\d))?")
 # For Claude 4.6 and earlier, this API of Bedrock's has an older version and no request-wide cache.
 _INVOKE_MODEL, _LEGACY_VERSION = "AsyncAnthropicBedrock", "bedrock-2023-05-31"
@@ -33,6 +34,7 @@ class AnthropicModel(RemoteModel):
         timeout: Seconds of silence after which a request has failed.
         effort: "high" by default, on models that have it.
         cache: Whether to use the prompt cache.
+        tool_search: Whether the server searches many tools. By default it does where it can.
         extra: More fields for each request. None removes a field.
     """
 
@@ -53,6 +55,7 @@ class AnthropicModel(RemoteModel):
         prices: Prices | None = None,
         effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None,
         cache: bool = True,
+        tool_search: bool | None = None,
         headers: Mapping[str, str] | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
@@ -102,12 +105,22 @@ class AnthropicModel(RemoteModel):
         kinds = [cloud.client] if cloud else [kind.__name__ for kind in type(client).__mro__]
         clouds = [p.label for p in PROVIDERS.values() if p.cloud and p.cloud.client in str(kinds)]
         self.provider = clouds[0] if clouds else self.provider
-        enforce = generation >= (4, 5) and not clouds
+        is_current = generation >= (4, 5) and not clouds
+        self.clears_results = is_current and "context_management" not in fields
+        own = getattr(client, "default_headers", None) or getattr(client, "headers", {})
+        given = {key.lower(): value for key, value in own.items()} | self._endpoint.headers
+        betas = ",".join(filter(None, (given.get("anthropic-beta"), _CLEARING_BETA)))
+        self._clearing_headers = {"anthropic-beta": betas} if self.clears_results else None
         is_legacy = _INVOKE_MODEL in kinds and generation <= (4, 6)
         if is_legacy:
             fields = {"anthropic_version": _LEGACY_VERSION, **fields}
         self._encode = AnthropicEncoder(
-            fields, self._origin, enforce_schema=enforce, marks_blocks=is_legacy
+            fields,
+            self._origin,
+            enforce_schema=is_current,
+            marks_blocks=is_legacy,
+            searches=is_current if tool_search is None else tool_search,
+            clears=self.clears_results,
         ).encode
         self._reader = AnthropicReader
 

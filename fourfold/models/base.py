@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fourfold.errors import ConfigurationError, ModelError
-from fourfold.history import AssistantMessage, History
+from fourfold.history import AssistantMessage, History, ToolCall
 from fourfold.support.lifecycle import Resource
 from fourfold.support.values import Frozen, Json
 
@@ -23,6 +23,14 @@ class Usage(Frozen):
     requests: int = 0
     cost: float | None = 0.0
     """In US dollars. None when the price of any request is unknown."""
+    cache_savings: float = 0.0
+    """How much more it would have cost without the cache. Writing to one costs extra, so it is
+    below zero until that has paid off."""
+
+    @property
+    def uncached_tokens(self) -> int:
+        """The input that was not read from the cache."""
+        return self.input_tokens - self.cache_read_tokens
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(
@@ -33,6 +41,7 @@ class Usage(Frozen):
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
             requests=self.requests + other.requests,
             cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+            cache_savings=self.cache_savings + other.cache_savings,
         )
 
 
@@ -62,6 +71,9 @@ class Listener:
 
     def reasoning(self, piece: str) -> None: ...
 
+    def call(self, call: ToolCall) -> None:
+        """A call has arrived whole, and more of the reply is to come. That may yet void it."""
+
     def discard(self) -> None:
         """The text heard so far is void: it turned out not to be the answer, which may follow."""
 
@@ -70,6 +82,18 @@ class Listener:
 
     def waited(self, model: str, seconds: float) -> None:
         """The request was held back for so long, because that model was busy or down."""
+
+
+class Clearing(NamedTuple):
+    """When a provider should blank old results, and which."""
+
+    above: int
+    at_least: int
+    """Both are in tokens."""
+    keep: int
+    """So many of the latest results stay."""
+    spared: tuple[str, ...]
+    """The tools whose results always stay."""
 
 
 @dataclass(slots=True)
@@ -86,6 +110,7 @@ class ModelRequest:
     Only those are worth caching. None is for a history that goes on."""
     has_fallback: bool = False
     """Another model stands by, so this one should not wait long for its provider."""
+    clearing: Clearing | None = None
 
 
 class Model(Resource, ABC):
@@ -98,6 +123,8 @@ class Model(Resource, ABC):
     """The longest reply asked for."""
     context_window: int | None = None
     """In tokens. Where it is unknown, compaction waits for the provider's overflow error."""
+    clears_results: bool = False
+    """Its provider follows a request's `clearing`."""
 
     def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
         """What such a request would cost in US dollars, or None if only its reply can tell."""

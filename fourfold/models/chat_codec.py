@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from fourfold.errors import ModelError
 from fourfold.history import AssistantMessage, ChatMessage, Media, ToolSpec, UserMessage
 from fourfold.models.base import ModelRequest, Reply, Stop
-from fourfold.models.calls import accept_calls, joined_name
+from fourfold.models.calls import RawCall, accept_calls, joined_name
 from fourfold.models.codec import (
     Reader,
     attached_to,
@@ -130,7 +130,7 @@ class ChatEncoder:
 
 
 def _tools(specs: Sequence[ToolSpec]) -> bytes:
-    functions = [spec.model_dump() | {"parameters": with_items(spec.parameters)} for spec in specs]
+    functions = [spec.definition | {"parameters": with_items(spec.parameters)} for spec in specs]
     return dumps([{"type": "function", "function": function} for function in functions])
 
 
@@ -165,8 +165,14 @@ class _Call:
             return False
         if name != self.name:
             return True
-        if not arguments.startswith("{"):  # Some servers repeat the name in every fragment.
-            return False
+        # Some servers repeat the name in every fragment.
+        return arguments.startswith("{") and self.is_whole()
+
+    @property
+    def raw(self) -> RawCall:
+        return self.id, self.name, "".join(self.arguments)
+
+    def is_whole(self) -> bool:
         self.parses += 1
         if self.parses > _MAX_PARSES:
             return False
@@ -183,6 +189,7 @@ class ChatReader(Reader):
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[_Call] = []
+        self._whole = 0
         self._at_index: dict[Any, _Call] = {}
         self._with_id: dict[str, _Call] = {}
         self._strings: dict[str, list[str]] = {}
@@ -295,8 +302,18 @@ class ChatReader(Reader):
         call.name = name or call.name
         if arguments:
             call.arguments.append(arguments)
+        # In order, so that no call is heard of before one that comes first.
+        while self._whole < len(self._calls) and self._is_whole(self._calls[self._whole]):
+            self.arrived.append(self._calls[self._whole].raw)
+            self._whole += 1
         if not fragment.keys() <= _CALL_FIELDS:
             call.extras.update({k: v for k, v in fragment.items() if v and k not in _CALL_FIELDS})
+
+    def _is_whole(self, call: _Call) -> bool:
+        """Nothing marks a call's end, and some servers send an empty object ahead of the rest."""
+        if not (call.name and call.arguments and call.arguments[-1].rstrip().endswith("}")):
+            return False
+        return (call is not self._calls[-1] or call.arguments != ["{}"]) and call.is_whole()
 
     def reply(self) -> Reply:
         text = "".join(self._text)
@@ -305,7 +322,7 @@ class ChatReader(Reader):
         # Servers say "stop" after calls, so the calls decide.
         why = self.finish_reason.partition(":")[0].lower()  # Some add the details to it.
         stop = "refusal" if refusal else _STOPS.get(why, "tool_calls")
-        raw = [(call.id, call.name, "".join(call.arguments)) for call in self._calls]
+        raw = [call.raw for call in self._calls]
         calls, stop, problem = accept_calls(raw, stop, self.request, has_text=bool(text))
         if stop == "invalid" and not problem:
             problem = _DROPPED

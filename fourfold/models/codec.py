@@ -12,7 +12,8 @@ from pydantic_core import from_json, to_json
 
 from fourfold.errors import ModelError
 from fourfold.history import Media, ToolResult
-from fourfold.models.base import ModelRequest, Reply, Usage
+from fourfold.models.base import Listener, ModelRequest, Reply, Usage
+from fourfold.models.calls import RawCall, accept_calls
 from fourfold.models.failures import failure
 from fourfold.models.prices import Tariff
 from fourfold.models.reading import Reading
@@ -86,6 +87,9 @@ class Reader(ABC):
         self.tariff = tariff
         self.ended = False
         self.model = self.response_id = self.finish_reason = ""
+        self.arrived: list[RawCall] = []
+        """The calls that have streamed in whole, and that the listener has yet to hear of."""
+        self._announce_to: Listener | None = request.listener
         self._size = 0
         self._verdict: Reply | None = None
 
@@ -104,11 +108,22 @@ class Reader(ABC):
             return False
         try:
             self._events(self._body.feed(chunk))
+            if self.arrived and not (self.ended or self.finish_reason):
+                self._announce()
         except VerdictError as error:
             self._verdict, self.ended = error.reply, True
         except _WRONG_SHAPE as error:
             raise _unreadable(error) from error
         return self.ended
+
+    def _announce(self) -> None:
+        raw, self.arrived = self.arrived, []
+        calls = accept_calls(raw, "tool_calls", self.request, has_text=False)[0]
+        if not calls:  # One bad call voids the reply.
+            self._announce_to = None
+        for call in calls:
+            if self._announce_to:
+                self._announce_to.call(call)
 
     def finish(self) -> Reply:
         if self._verdict:
@@ -154,6 +169,9 @@ class Reader(ABC):
         # A negative count would pay a budget back, and a huge one overflows a price.
         if not all(0 <= n <= _MAX_TOKENS for n in (sent, received, read, written, reasoning)):
             raise ValueError("a token count is out of range")
+        # A server that counts no tokens has not said that the request was free.
+        cost = self.tariff.cost(sent, received, read, written) if sent or received else None
+        uncached = self.tariff.cost(sent, received, 0, 0) if read or written else None
         return Usage(
             input_tokens=sent,
             output_tokens=received,
@@ -161,8 +179,8 @@ class Reader(ABC):
             cache_write_tokens=written,
             reasoning_tokens=reasoning,
             requests=1,
-            # A server that counts no tokens has not said that the request was free.
-            cost=self.tariff.cost(sent, received, read, written) if sent or received else None,
+            cost=cost,
+            cache_savings=0 if uncached is None or cost is None else uncached - cost,
         )
 
     def is_complete(self) -> bool:

@@ -28,6 +28,7 @@ class FallbackModel(Model):
         self.max_tokens = max(filter(None, (m.max_tokens for m in self.models)), default=None)
         windows = filter(None, (model.context_window for model in self.models))
         self.context_window = min(windows, default=None)
+        self.clears_results = all(model.clears_results for model in self.models)
 
     async def open(self) -> None:
         await self.keep(*self.models)

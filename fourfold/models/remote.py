@@ -35,6 +35,7 @@ class RemoteModel(Model):
     """The module that the model's own client needs."""
     _headers: ClassVar[dict[str, str]] = {}
     """Those that the dialect needs."""
+    _clearing_headers: dict[str, str] | None = None
     per_loop = True
     _transport = LoopLocal[Transport]()
 
@@ -92,10 +93,11 @@ class RemoteModel(Model):
 
     async def complete(self, request: ModelRequest) -> Reply:
         body = self._encode(request)
+        headers = self._clearing_headers if request.clearing else None
 
         async def once() -> Reply:
             reader = self._reader(request, self._origin, self._tariff)
-            await self._transport.post(body, reader)
+            await self._transport.post(body, reader, headers)
             return reader.finish()
 
         async with self:

@@ -20,7 +20,7 @@ from fourfold.history import (
     UserMessage,
 )
 from fourfold.models.base import ModelRequest, Reply, Stop
-from fourfold.models.calls import accept_calls
+from fourfold.models.calls import RawCall, accept_calls
 from fourfold.models.codec import (
     Reader,
     dumps,
@@ -43,8 +43,10 @@ _is_lasting = re.compile("invalid|image|unsupported|mismatch").search
 
 
 class ResponsesEncoder:
-    def __init__(self, fields: Json, origin: str, *, enforce_schema: bool) -> None:
-        self._fields = fields
+    def __init__(
+        self, fields: Json, origin: str, *, enforce_schema: bool, searches: bool = False
+    ) -> None:
+        self._fields, self._searches = fields, searches
         self._opening = opening(fields)
         self._origin = origin
         self._enforce_schema = enforce_schema
@@ -61,7 +63,10 @@ class ResponsesEncoder:
         if history.system.strip():
             parts += b',"instructions":', dumps(history.system)
         if history.tools.specs:
-            parts += b',"tools":', history.tools.encoded("responses", _tools)
+            parts += (
+                b',"tools":',
+                history.tools.encoded("responses", _tools, searches=self._searches),
+            )
             if not request.use_tools:
                 parts.append(b',"tool_choice":"none"')
         parts += b',"input":[', b",".join(history.encoded(self._origin, self._message)), b"]}"
@@ -82,18 +87,13 @@ class ResponsesEncoder:
 
 def _tools(specs: Sequence[ToolSpec]) -> bytes:
     # Unless it is told not to, the server makes a schema strict, and optional arguments required.
-    return dumps(
-        [
-            {
-                "type": "function",
-                "name": spec.name,
-                "description": spec.description,
-                "parameters": with_items(spec.parameters),
-                "strict": False,
-            }
-            for spec in specs
-        ]
-    )
+    tools: list[Json] = [
+        {"type": "function", **spec.definition, "strict": False}
+        | {"parameters": with_items(spec.parameters)}
+        | ({"defer_loading": True} if spec.deferred else {})
+        for spec in specs
+    ]
+    return dumps([*tools, {"type": "tool_search"}] if any(s.deferred for s in specs) else tools)
 
 
 def _turn(message: AssistantMessage) -> list[Json]:
@@ -151,7 +151,9 @@ class ResponsesReader(Reader):
             place = event.get("output_index", len(self._items))
             self._items[place] = {**event["item"], "status": "in_progress"}
         elif kind == "response.output_item.done":
-            self._items[event.get("output_index", len(self._items) - 1)] = event["item"]
+            self._items[event.get("output_index", len(self._items) - 1)] = item = event["item"]
+            if item["type"] == "function_call" and not _is_unfinished(item):
+                self.arrived.append(_raw(item))
         elif kind in _REASONING:
             part = event.get("output_index"), event.get("summary_index")
             gap = "" if self._thinking in (None, part) else "\n\n"
@@ -194,7 +196,7 @@ class ResponsesReader(Reader):
         reasoning = "\n\n".join([thought for item in items for thought in _thoughts(item)])
         self._catch_up(text, reasoning)
         made = [item for item in items if item["type"] == "function_call"]
-        raw = [(item.get("call_id"), item.get("name"), item.get("arguments")) for item in made]
+        raw = [_raw(item) for item in made]
         stop: Stop = "tool_calls"
         if refusal or self.finish_reason == "content_filter":
             stop = "refusal"
@@ -248,6 +250,10 @@ class ResponsesReader(Reader):
             heard = ""
         if rest := text[len(heard) :]:
             listener.text(rest)
+
+
+def _raw(item: Json) -> RawCall:
+    return item.get("call_id"), item.get("name"), item.get("arguments")
 
 
 def _is_unfinished(item: Json) -> bool:

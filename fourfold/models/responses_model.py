@@ -14,6 +14,7 @@ from fourfold.models.remote import RemoteModel
 from fourfold.models.responses_codec import ResponsesEncoder, ResponsesReader
 
 _OWN_FIELDS = {"input", "instructions", "previous_response_id", "conversation", "background"}
+_has_tool_search = re.compile(r"gpt-(5\.[4-9]|[6-9])(?!.*nano)").match
 _has_no_reasoning = re.compile(r"(ft:)?(chat)?gpt-[34]").match
 
 
@@ -30,6 +31,7 @@ class OpenAIResponsesModel(RemoteModel):
         effort: How much the model reasons. By default the model decides.
         summary: Ask for a summary of the reasoning. OpenAI refuses unverified organizations that.
         enforce_schema: Have the server enforce the answer's schema, where it is one that it can.
+        tool_search: Whether the server searches many tools. By default it does where it can.
         extra: More fields for each request. None removes a field.
     """
 
@@ -50,6 +52,7 @@ class OpenAIResponsesModel(RemoteModel):
         summary: Literal["auto", "concise", "detailed"] | None = None,
         temperature: float | None = None,
         enforce_schema: bool = True,
+        tool_search: bool | None = None,
         headers: Mapping[str, str] | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
@@ -82,5 +85,8 @@ class OpenAIResponsesModel(RemoteModel):
         }
         # Behind one gateway, each model may be another provider's.
         self._origin = f"responses {self._endpoint.host} {name}"
-        self._encode = ResponsesEncoder(fields, self._origin, enforce_schema=enforce_schema).encode
+        searches = bool(_has_tool_search(name)) if tool_search is None else tool_search
+        self._encode = ResponsesEncoder(
+            fields, self._origin, enforce_schema=enforce_schema, searches=searches
+        ).encode
         self._reader = ResponsesReader

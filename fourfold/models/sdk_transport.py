@@ -45,10 +45,10 @@ class SdkTransport(Transport):
         # Cloud clients move fields of the body into the URL, and middleware may read it.
         self._takes_bytes = type(client) is anthropic.AsyncAnthropic and not client.middleware
 
-    async def post(self, body: bytes, reader: Reader) -> None:
+    async def post(self, body: bytes, reader: Reader, headers: dict[str, str] | None) -> None:
         try:
             async with asyncio.timeout(self._timeout):
-                response = await self._send(body)
+                response = await self._send(body, {"headers": headers} if headers else {})
             try:
                 reader.start(response.status_code, response.headers)
                 await pump(response.aiter_bytes(), reader)
@@ -62,11 +62,16 @@ class SdkTransport(Transport):
         except anthropic.AnthropicError as error:
             raise ModelError(str(error)) from None
 
-    async def _send(self, body: bytes) -> Any:
+    async def _send(self, body: bytes, options: anthropic.RequestOptions) -> Any:
         content, parsed = (body, None) if self._takes_bytes else (None, loads(body))
         try:
             return await self._client.post(
-                self._path, content=content, body=parsed, cast_to=httpx2.Response, stream=True
+                self._path,
+                content=content,
+                body=parsed,
+                cast_to=httpx2.Response,
+                stream=True,
+                options=options,
             )
         except Exception as error:  # Each cloud's own library signs in, and has its own errors.
             if not self._cloud or isinstance(error, (anthropic.APIError, *_BROKEN_CONNECTION)):

@@ -29,8 +29,8 @@ _LINGER_SECONDS = 0.5
 
 class Transport(ABC):
     @abstractmethod
-    async def post(self, body: bytes, reader: Reader) -> None:
-        """Send one request and feed its response to `reader`."""
+    async def post(self, body: bytes, reader: Reader, headers: dict[str, str] | None) -> None:
+        """Send one request, with any further headers, and feed its response to `reader`."""
 
     async def close(self) -> None:  # noqa: B027
         """Close what the transport opened itself."""
@@ -126,10 +126,12 @@ class HttpxTransport(Transport):
         self._timeout = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
         self._errors = aiohttp_errors(httpx.HTTPError)
 
-    async def post(self, body: bytes, reader: Reader) -> None:
+    async def post(self, body: bytes, reader: Reader, headers: dict[str, str] | None) -> None:
         request = self._client.build_request(
             "POST", self._url, content=body, headers=self._headers, timeout=self._timeout
         )
+        if headers:
+            request.headers.update(headers)
         try:
             # aiohttp times silence only once the request is sent, and a server may never read it.
             async with asyncio.timeout(self._timeout.read):
@@ -161,13 +163,13 @@ class AiohttpTransport(Transport):
         self._proxy = None if chosen else proxy_for(url)
         self._errors = aiohttp_errors()
 
-    async def post(self, body: bytes, reader: Reader) -> None:
+    async def post(self, body: bytes, reader: Reader, headers: dict[str, str] | None) -> None:
         try:
             async with asyncio.timeout(self._timeout.sock_read):
                 response = await self._session.post(
                     self._url,
                     data=body,
-                    headers=self._headers,
+                    headers=self._headers | headers if headers else self._headers,
                     timeout=self._timeout,
                     proxy=self._proxy,
                     allow_redirects=False,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fourfold.errors import ConfigurationError
 from fourfold.history import ToolSpec
-from fourfold.messages import Act, Reflect, Setup, Think, Verify
+from fourfold.messages import Act, Reflect, Setup, Think, Verify, Work
 from fourfold.models import resolve_model
 from fourfold.models.base import Model, NoModel
 from fourfold.runtime.actions.guardrails import Guardrails, hold_back
@@ -19,6 +20,7 @@ from fourfold.runtime.bus.routing import Actor, Bus, Safeguard
 from fourfold.runtime.output_type import OutputType
 from fourfold.runtime.turns.answering import Strategy
 from fourfold.runtime.turns.paging import read_result
+from fourfold.runtime.turns.tool_search import with_search
 from fourfold.state.budget import Limits
 from fourfold.support.lifecycle import Resource, awaited, settle
 from fourfold.support.values import digest
@@ -47,7 +49,7 @@ class Given(NamedTuple):
 
 
 def external_tool(spec: ToolSpec) -> Tool:
-    return Tool(**spec.model_dump(), fn=lambda **_: None, external=True)
+    return Tool(**spec.definition, fn=lambda **_: None, external=True)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -61,6 +63,7 @@ class AgentParts(Resource):
     actors: Sequence[Actor]
     output: OutputType | None
     limits: Limits
+    always_loaded: Sequence[str] = ()
     input_guardrails: Sequence[Callback] = ()
     output_guardrails: Sequence[Callback] = ()
     saved: object = None
@@ -85,8 +88,17 @@ class AgentParts(Resource):
         if self.retries and isinstance(self.model, NoModel):
             raise ConfigurationError("Verifier(retries=) needs a model to send the answer back to")
         self.source = digest(_source(self.instructions), self.rules)
+        routes = [self.bus.route(kind) for kind in (Think, Work, Act)]
+        self.starts_early = all(
+            type(route.actor) in (Planner, Executor) and not route.interceptors for route in routes
+        )
+        """No code of the user's comes between a model's call and its tool."""
         self._drains = True
         self._declare()
+        if len(self._fixed) == len(self.declared):  # A toolset's names are not known yet.
+            for name in self.always_loaded:
+                if name != "*" and not fnmatch.filter(self.tools, name):
+                    raise ConfigurationError(f"always_loaded has {name!r}, which names no tool")
 
     def _declare(self) -> None:
         self._fixed = [tool for tool in self.declared if isinstance(tool, Tool)]
@@ -140,7 +152,8 @@ class AgentParts(Resource):
         # Offered from the start, because adding a tool later would void thinking and the cache.
         names = {tool.name for tool in tools}
         pages = self.limits.result_chars and names and read_result.name not in names
-        self.tools = Toolbox([*tools, read_result] if pages else tools)
+        toolbox = Toolbox([*tools, read_result] if pages else tools)
+        self.tools = with_search(toolbox, self.always_loaded)
 
     def sub_agents(self) -> Iterator[AgentParts]:
         """At any depth."""

@@ -81,6 +81,10 @@ class Context(Position[Deps]):
         """Whether the answer must come from `think`, which screens it before it is stored."""
         return bool(self.seat.guardrails)
 
+    def model_for(self, request: Request[Any]) -> Model:
+        own = getattr(request, "model", None)
+        return own or self.seat.bus.route(type(request)).actor.model or self.seat.model
+
     def is_cached_by(self, model: Model) -> bool:
         """Whether this model has just read the conversation, in the form that others send too."""
         return model is self.seat.thinker and not self.output

@@ -12,6 +12,7 @@ from fourfold.messages import (
     ActionStarted,
     Approval,
     Briefing,
+    Cleared,
     Decided,
     Event,
     Inherited,
@@ -21,6 +22,7 @@ from fourfold.messages import (
     Received,
     RunEnded,
     RunEntered,
+    Summary,
     Suspended,
 )
 from fourfold.messages.base import ancestors
@@ -135,6 +137,10 @@ class RunState:
         if entry.key:
             self.tally.record(entry, self.turn)
 
+    def _shortened(self, entry: Cleared | Summary) -> None:
+        if isinstance(entry, Cleared) or entry.text:
+            self.tally.forget_reads()
+
     def _inherited(self, entry: Inherited) -> None:
         self.writes.inherit(entry.actions)
 
@@ -164,6 +170,8 @@ _STEPS: dict[type, Callable[[RunState, Any], None]] = {
     ActionStarted: RunState._started,
     ActionEnded: RunState._acted,
     Observation: RunState._observed,
+    Cleared: RunState._shortened,
+    Summary: RunState._shortened,
     Inherited: RunState._inherited,
     Received: RunState._received,
     Approval: RunState._asked,

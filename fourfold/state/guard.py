@@ -12,6 +12,8 @@ from fourfold.messages import Observation
 from fourfold.tools import Tool
 
 _EMPTY = re.compile(r"\s*(\[\s*\]|\{\s*\}|no (results|matches)\b.{0,80})?\s*", re.IGNORECASE)
+_STILL_SHOWN = 2
+"""So many turns before the last keep their results, whatever is cleared."""
 _NOT_RUN = ("refused", "held", "denied")
 _ADVICE = "Stop repeating it unchanged: try another way, or report what you have so far."
 
@@ -42,6 +44,7 @@ class _Call:
     failures: int = 0
     failed_last: bool = False
     succeeded: bool = False
+    is_read: bool = False
     result: int = 0
     progress: int = 0
     """The run's progress when this call last ran."""
@@ -61,10 +64,11 @@ class Tally:
     _calls: dict[str, _Call] = field(default_factory=dict)
     _empty: dict[str, int] = field(default_factory=dict)
     _progress: int = 0
+    _turn: int = 0
     _reflected: bool = False
 
     def record(self, seen: Observation, turn: int) -> None:
-        key = seen.key
+        key, self._turn = seen.key, turn
         call = self._calls.get(key) or self._calls.setdefault(key, _Call())
         if seen.guard in ("refused", "reflected"):
             call.refused_in_turn = turn
@@ -81,9 +85,15 @@ class Tally:
             call.repeats[attempt, result] = count
             self._empty[seen.call.name] = self._empty_streak(seen)
             self._progress += not call.succeeded and seen.effect != "read"
-            call.succeeded = True
+            call.succeeded, call.is_read = True, seen.effect == "read"
         call.failed_last, call.refused_in_turn = seen.is_error, None
         call.result, call.progress, call.turn = result, self._progress, turn
+
+    def forget_reads(self) -> None:
+        """The model has lost sight of old results, so it is no loop to ask for them again."""
+        for call in self._calls.values():
+            if call.is_read and call.turn < self._turn - _STILL_SHOWN:
+                call.repeats.clear()
 
     def _failures(self, call: _Call, result: int) -> int:
         """With this one. Failing in another way after a new change is how mending goes."""

@@ -8,6 +8,7 @@ from itertools import count
 from typing import ClassVar
 
 from fourfold.messages import Observation, Think
+from fourfold.runtime.actions.early import EarlyReads
 from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
 from fourfold.runtime.turns.think_act import act, think
@@ -39,13 +40,14 @@ class ReAct:
         history = ctx.history
         if self.replan:
             history.append(_PLAN)
-        for _ in range(self.max_turns) if self.max_turns else count():
-            thought = await think(ctx, history, kind=kind)
-            if not thought.calls:
-                return thought.text
-            observations = await act(ctx, history, thought.calls)
-            if watch:
-                watch(observations)
-            if self.replan and any(seen.is_error for seen in observations):
-                history.append(_REVISE)
+        async with EarlyReads(ctx):
+            for _ in range(self.max_turns) if self.max_turns else count():
+                thought = await think(ctx, history, kind=kind)
+                if not thought.calls:
+                    return thought.text
+                observations = await act(ctx, history, thought.calls)
+                if watch:
+                    watch(observations)
+                if self.replan and any(seen.is_error for seen in observations):
+                    history.append(_REVISE)
         raise Stop("out_of_turns", f"There was no answer after {self.max_turns} turns.")

@@ -147,7 +147,9 @@ def sealed(item_id: str) -> str:
 def check_anthropic(request: Json, *, thinking: bool) -> None:
     _require(request.get("max_tokens"), "max_tokens is required")
     _require(not request.keys() & {"temperature", "top_p", "top_k"}, "sampling is not supported")
-    _check_tools(request, [(t["name"], t["input_schema"]) for t in request.get("tools", ())])
+    tools = request.get("tools", ())
+    _check_tools(request, [(t["name"], t["input_schema"]) for t in tools if "type" not in t])
+    _require(not tools or not all(t.get("defer_loading") for t in tools), "all tools are deferred")
     messages = request["messages"]
     _require(messages, "messages may not be empty")
     pairing = _Pairing()
@@ -178,6 +180,11 @@ def check_anthropic(request: Json, *, thinking: bool) -> None:
     pairing.settled()
     paused = any(block["type"] in ("server_tool_use", "compaction") for block in blocks)
     _require(messages[-1]["role"] != "assistant" or paused, "prefill is not supported")
+
+
+def check_betas(request: Json, betas: str) -> None:
+    is_allowed = "context_management" not in request or "context-management-" in betas
+    _require(is_allowed, "context_management: Extra inputs are not permitted")
 
 
 def signature(request: Json, position: int, thought: str) -> str:

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from fourfold.history import ToolCall
 from fourfold.models import AnthropicModel, OpenAIChatModel, OpenAIResponsesModel
 from fourfold.support.values import Json
-from fourfold.testing.rules import BadRequestError, check_anthropic, check_chat, check_responses
+from fourfold.testing.context import tokens_read
+from fourfold.testing.rules import (
+    BadRequestError,
+    check_anthropic,
+    check_betas,
+    check_chat,
+    check_responses,
+)
 from fourfold.testing.streams import Speech, anthropic_events, chat_events, frame, responses_events
 from fourfold.testing.turns import Script, text_and_calls
 
@@ -114,7 +121,7 @@ class ScriptedServer:
             body = await http.read()
             self.headers.append(http.headers)
             self.connections.add(http.transport and http.transport.get_extra_info("peername"))
-            request = self._admit(body, dialect)
+            request, tokens = self._admit(body, dialect, http.headers)
             turn = await self._script.next(request)
             if isinstance(turn, Raw):
                 return _respond(turn)
@@ -123,7 +130,7 @@ class ScriptedServer:
             if request.get("tool_choice") in ("none", {"type": "none"}):
                 calls = []
             thought = "Let me think." if self._thinking else ""
-            speech = Speech(request, len(self.requests), thought, text, calls, len(body) // 4)
+            speech = Speech(request, len(self.requests), thought, text, calls, tokens)
             return await _stream(http, speech, streamed, dialect)
         except (asyncio.CancelledError, ConnectionError):
             self.hung_up.set()
@@ -133,23 +140,25 @@ class ScriptedServer:
                 self._error = self._error or error
             return _respond(Raw(400, _error("invalid_request_error", str(error))))
 
-    def _admit(self, body: bytes, dialect: str) -> Json:
+    def _admit(self, body: bytes, dialect: str, headers: Mapping[str, str]) -> tuple[Json, int]:
         try:
             request: Json = json.loads(body)
             self.requests.append(request)
             if dialect == "messages":
                 check_anthropic(request, thinking=self._thinking)
+                check_betas(request, headers.get("anthropic-beta", ""))
             elif dialect == "responses":
                 check_responses(request)
             else:
                 check_chat(request)
+            tokens = tokens_read(request, len(body))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise BadRequestError(f"malformed request: {error!r}") from None
-        if self._context_window and (tokens := len(body) // 4) > self._context_window:
+        if self._context_window and tokens > self._context_window:
             raise BadRequestError(
                 f"prompt is too long: {tokens} tokens > {self._context_window} maximum"
             )
-        return request
+        return request, tokens
 
 
 def _error(kind: str, message: str) -> Json:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from fourfold.history import ToolCall
 from fourfold.support.values import Json
+from fourfold.testing.context import to_search_for
 from fourfold.testing.rules import sealed, signature
 from fourfold.testing.turns import words
 
@@ -20,6 +21,10 @@ class Speech:
     text: str
     calls: list[ToolCall]
     input_tokens: int
+
+    @property
+    def found(self) -> list[Json]:
+        return to_search_for(self.request, [call.name for call in self.calls])
 
     @property
     def output_tokens(self) -> int:
@@ -50,6 +55,15 @@ def anthropic_events(speech: Speech) -> Iterator[tuple[Json | str, bool]]:
     if speech.text:
         deltas = [{"type": "text_delta", "text": word} for word in words(speech.text)]
         blocks.append(({"type": "text", "text": ""}, deltas))
+    if found := speech.found:
+        search = {"id": f"srvtoolu_{speech.number}", "name": "tool_search_tool_bm25", "input": {}}
+        query = json.dumps({"query": " ".join(tool["name"] for tool in found)})
+        deltas = [{"type": "input_json_delta", "partial_json": query}]
+        blocks.append(({"type": "server_tool_use", **search}, deltas))
+        references = [{"type": "tool_reference", "tool_name": tool["name"]} for tool in found]
+        content = {"type": "tool_search_tool_search_result", "tool_references": references}
+        result = {"tool_use_id": search["id"], "content": content}
+        blocks.append(({"type": "tool_search_tool_result", **result}, []))
     for index, call in enumerate(speech.calls):
         call_id = call.id or f"toolu_{speech.number}_{index}"
         deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(call)]
@@ -124,6 +138,11 @@ def responses_events(speech: Speech) -> Iterator[tuple[Json | str, bool]]:
         content = [{"type": "output_text", "text": speech.text, "annotations": []}]
         end = {"content": content, "status": "completed"}
         items.append((start, end, "output_text", words(speech.text)))
+    if found := speech.found:
+        paths = {"paths": [tool["name"] for tool in found]}
+        for kind, end in ("call", {"arguments": paths}), ("output", {"tools": found}):
+            start = {"type": f"tool_search_{kind}", "id": f"ts_{kind}_{speech.number}"}
+            items.append((start | {"execution": "server"}, end, "", ()))
     for index, call in enumerate(speech.calls):
         name = f"{speech.number}_{index}"
         start = {"type": "function_call", "id": f"fc_{name}", "name": call.name, "arguments": ""}

@@ -98,10 +98,10 @@ def _open_parameters(fn: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {name: parameter for name, parameter in parameters.items() if name not in fixed}
 
 
-def _is_context(annotation: Any) -> bool:
+def _is_context(annotation: Any, kind: type = ToolContext) -> bool:
     if typing.get_origin(annotation) in (Annotated, typing.Union, UnionType):
-        return any(map(_is_context, typing.get_args(annotation)))
-    return is_subclass(annotation, ToolContext)
+        return any(_is_context(inner, kind) for inner in typing.get_args(annotation))
+    return is_subclass(annotation, kind)
 
 
 def is_subclass(annotation: Any, base: type) -> bool:
@@ -127,6 +127,9 @@ class Callback:
         }
         self._positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self._is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
+
+    def takes(self, kind: type[ToolContext]) -> bool:
+        return self.context is not None and _is_context(self.types[self.context], kind)
 
     async def __call__(self, ctx: ToolContext, arguments: dict[str, Any]) -> Any:
         """Call it with those of the arguments that it takes."""

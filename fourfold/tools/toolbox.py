@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from fourfold.errors import ConfigurationError
 from fourfold.history import ToolSpec, ToolSpecs
+from fourfold.support.values import shorten
 from fourfold.tools.portable import portable_names
 from fourfold.tools.tool import Tool
 
@@ -31,12 +32,12 @@ class Toolbox(Mapping[str, Tool]):
     @property
     def names(self) -> str:
         """As a model knows them."""
-        return ", ".join(self.shown) or "none"
+        return shorten(", ".join(self.shown), 4000) or "none"
 
     def only(self, offered: ToolSpecs, *spare: Tool) -> Toolbox:
         """Those of the tools, or else of the spare ones, that a run was once offered."""
         known = {tool.name: tool for tool in spare} | self.shown
-        return Toolbox(known[spec.name] for spec in offered.specs if spec.name in known)
+        return Toolbox(known[spec.name] for spec in offered.all if spec.name in known)
 
     def real_name(self, shown: str) -> str:
         """The tool's own name, where the model was shown another that providers accept."""

@@ -5,7 +5,7 @@ This belongs to the runtime and comes after every interceptor, so that no actor 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,7 @@ from fourfold.runtime.actions import guarding, people
 from fourfold.runtime.actions.perform import perform
 from fourfold.runtime.boundary import matching
 from fourfold.runtime.boundary.call_lock import CallLock
+from fourfold.runtime.boundary.position import Begun
 from fourfold.runtime.boundary.stops import Abandoned, Refused, Waiting
 from fourfold.runtime.bus.routing import Route
 from fourfold.runtime.context import Context
@@ -207,20 +208,24 @@ class _Permit:
 
     async def _make(self, call: _Call) -> Observation:
         ctx, tool = self._ctx, call.tool
-        execute = partial(self._route.handler, call.request, ctx)
+        execute: Callable[[], Awaitable[Observation]] = partial(
+            self._route.handler, call.request, ctx
+        )
         if tool is None:
-            return await execute()  # type: ignore[no-any-return]
+            return await execute()
         if tool.external:
             return await self._from_outside(call, tool)
         if tool.delegates:
             await ctx.record(self._start(call, "read"))
             self.has_run = True
-            return await execute()  # type: ignore[no-any-return]
+            return await execute()
         effect = tool.effect or "write"
+        if ctx.begun:
+            execute = partial(_collected, ctx.begun, call.request.call)
         taken: list[tuple[CallLock, int]] = []
         try:
-            # A tool that asks for another action already holds its place.
-            for seat in () if self._is_nested else (ctx.seat, *ctx.seat.callers):
+            # An early read, and a tool that asks for another action, already hold their places.
+            for seat in () if self._is_nested or ctx.begun else (ctx.seat, *ctx.seat.callers):
                 places = 1 if effect == "read" else seat.lock.places
                 await seat.lock.enter(places)
                 taken.append((seat.lock, places))
@@ -276,6 +281,10 @@ class _Call:
     key: str = NO_SUCH_TOOL
     own: Sequence[Action] = ()
     """The starts of this tool that this very request has already made."""
+
+
+async def _collected(begun: Begun, call: ToolCall) -> Observation:
+    return (await begun.task).but(call=call)
 
 
 def _held(call: ToolCall, earlier: Action) -> Observation:

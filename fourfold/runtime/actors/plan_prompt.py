@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from fourfold.history import SEARCH
 from fourfold.models.strict_schema import strict_schema
 from fourfold.support.values import Json, shorten
 from fourfold.tools import Tool
@@ -38,7 +39,7 @@ def plan_prompt(tools: Toolbox, *, may_answer: bool) -> PlanPrompt:
 
 @lru_cache(maxsize=64)
 def _for(tools: tuple[tuple[str, Tool], ...], may_answer: bool) -> PlanPrompt:
-    usable = [(name, tool) for name, tool in tools if name != "read_result"]
+    usable = [(name, tool) for name, tool in tools if name not in ("read_result", SEARCH)]
     lines = [_PLAN + (_OR_ANSWER if may_answer else _OR_NOTHING)]
     instruction = _step(_TEXT, {"type": "object", "properties": {}})
     calls = [_step({"type": "string", "const": name}, _params(tool)) for name, tool in usable]
@@ -50,7 +51,7 @@ def _for(tools: tuple[tuple[str, Tool], ...], may_answer: bool) -> PlanPrompt:
         lines.append("The tools, and what they return:" if usable else "There are no tools.")
         lines += [f"- {name} -> {shorten(tool.result_outline, 1000)}" for name, tool in usable]
     else:
-        lines.append(f"The tools are: {', '.join(name for name, _ in usable)}.")
+        lines.append(f"The tools are: {shorten(', '.join(name for name, _ in usable), 8000)}.")
     return PlanPrompt("\n".join(lines), schema)
 
 

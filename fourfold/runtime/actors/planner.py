@@ -8,8 +8,10 @@ from fourfold.plans import read_answer, read_plan
 from fourfold.runtime.actors.plan_prompt import plan_prompt
 from fourfold.runtime.actors.role import Role
 from fourfold.runtime.context import Context
+from fourfold.runtime.turns.tool_search import definitions
 from fourfold.support.values import encodable, json_in, shorten
 
+_TOOLS_FOUND = 15
 _CHOOSE = (
     "Do not begin yet. Choose how to work on the task: the cheapest option that is enough. "
     'Reply with JSON alone: {"reason": "<one sentence>", "strategy": "<the name>"}'
@@ -23,6 +25,9 @@ class Planner(Role):
     async def plan(self, request: MakePlan, ctx: Context) -> PlanDraft:
         may_answer = not ctx.has_guardrails
         prompt, schema = plan_prompt(ctx.tools, may_answer=may_answer)
+        if (offered := request.history.tools).deferred:
+            found = await definitions(offered, ctx.task, _TOOLS_FOUND)
+            prompt += f"\nA worker can search for any of them. These seem to fit the task:\n{found}"
         asked = Think(
             history=request.history.fork(f"{request.progress}\n\n{prompt}".strip()),
             use_tools=False,

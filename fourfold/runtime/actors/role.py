@@ -8,11 +8,9 @@ from fourfold.messages import Think, Thought
 from fourfold.models import Model, ModelRequest, Reply, resolve_model
 from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
+from fourfold.runtime.turns.clearing import for_the_provider, is_overgrown, is_window_full
 from fourfold.runtime.turns.record import render
 from fourfold.support.values import Json
-
-_FULL = 0.85
-_WORTH_COMPACTING = 0.1
 
 
 class Role(Actor):
@@ -25,11 +23,10 @@ class Role(Actor):
         shared = (len(history) - 1) * shares if request.aside else None
         if request.may_compact and _is_crowded(request.history, model, ctx):
             return Thought(stop="crowded")
+        asked = ModelRequest(history, request.use_tools, request.answer_schema, shared=shared)
+        asked.clearing = for_the_provider(ctx, history)
         try:
-            reply = await ctx.complete(
-                ModelRequest(history, request.use_tools, request.answer_schema, shared=shared),
-                model,
-            )
+            reply = await ctx.complete(asked, model)
         except ContextOverflowError:
             return Thought(stop="overflow")
         message = reply.message
@@ -76,8 +73,12 @@ class Role(Actor):
 
 
 def _is_crowded(history: History, model: Model, ctx: Context) -> bool:
-    window = model.context_window
-    if not window or history.tokens + min(model.max_tokens or 0, window // 4) < window * _FULL:
+    """Clearing has not been enough, and a summary would help."""
+    if is_window_full(history, model):
+        worth = (model.context_window or 0) / 10
+    elif is_overgrown(ctx, history):
+        worth = (ctx.limits.context_tokens or 0) * 3 / 4
+    else:
         return False
     fixed = History(ctx.pinned, system=history.system, tools=history.tools)
-    return history.size - fixed.size > window * _WORTH_COMPACTING * BYTES_PER_TOKEN
+    return history.size - fixed.size > worth * BYTES_PER_TOKEN

@@ -47,8 +47,10 @@ async def ask(at: Position, request: Request[Any]) -> Any:
     route, tracing = _route(at, type(request)), run.tracing
     spent = at.spent = []
     started, stop = time.perf_counter(), None
+    if at.early:
+        at.begun = at.early.take(at, request) if isinstance(request, Act) else None
     try:
-        with tracing.current(_span(at, request)) if tracing else _NO_SPAN as span:
+        with tracing.current(open_span(at, request)) if tracing else _NO_SPAN as span:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError  # A tool swallowed it.
             if isinstance(request, Act):
@@ -152,11 +154,12 @@ def _route(at: Position, kind: type) -> Route:
     return route
 
 
-def _span(at: Position, request: Request[Any]) -> Span:
+def open_span(at: Position, request: Request[Any]) -> Span:
     assert at.run.tracing
     parent = at.section.parent() if at.section else None
     known = isinstance(request, Act) and request.call.name in at.tools
-    span = at.run.tracing.request(request, at.seat.name, known, parent)
+    early = at.begun.span if at.begun else None
+    span = early or at.run.tracing.request(request, at.seat.name, known, parent)
     at.section, at.thought_span = None, span if isinstance(request, Think) else None
     return span
 

@@ -9,10 +9,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
-from fourfold.messages import Event, Meta
-from fourfold.models.base import Model, Usage
+from fourfold.history import History
+from fourfold.messages import Act, Event, Meta, Observation
+from fourfold.models.base import Listener, Model, Usage
 from fourfold.runtime.boundary.call_lock import CallLock
 from fourfold.runtime.boundary.journal import Journal
 from fourfold.runtime.bus.listeners import Voice
@@ -122,6 +123,7 @@ class Seat:
     agent: str = ""
     """Its name in the journal, where the run's own agent has none."""
     depth_of_labels: int = 0
+    starts_early: bool = False
     retries: int = 0
     """How often an answer that fails the check goes back."""
     guardrails: Sequence[Callback] = ()
@@ -135,6 +137,19 @@ class Seat:
     cost: list[float] = field(default_factory=list)
     unrecorded: dict[int, list[Usage]] = field(default_factory=dict)
     """What has been spent on replies that are not yet in the journal."""
+
+
+class Begun(NamedTuple):
+    """A read that is under way before it is asked for."""
+
+    task: asyncio.Task[Observation]
+    span: Span | None
+
+
+class Early(Protocol):
+    def hear(self, history: History, listener: Listener) -> Listener: ...
+
+    def take(self, at: Position, request: Act) -> Begun | None: ...
 
 
 class Position(ToolContext[Deps]):
@@ -161,6 +176,8 @@ class Position(ToolContext[Deps]):
     changing = False
     as_asked = ""
     """The fingerprint of a call that a person may be asked about."""
+    early: Early | None = None
+    begun: Begun | None = None
     spent: list[Usage] | None = None
     section: Section | None = None
     thought_span: Span | None = None

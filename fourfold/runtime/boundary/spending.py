@@ -49,6 +49,8 @@ async def complete(at: Position, spent: list[Usage], model: Model, request: Mode
         seat.requests, seat.tokens = seat.requests + 1, seat.tokens + tokens
         seat.cost.append(cost)
     request.listener = Silence(run.metrics) if at.quiet else run.voice.for_a_request()
+    if at.early and request.use_tools:
+        request.listener = at.early.hear(request.history, request.listener)
     usage = None
     try:
         call = _traced(at, model, request) if run.tracing else model.complete(request)

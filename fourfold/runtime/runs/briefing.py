@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from fourfold.history import (
+    RELAY,
     History,
     ToolSpec,
     ToolSpecs,
@@ -23,6 +24,7 @@ from fourfold.runtime.boundary.position import Seat
 from fourfold.runtime.context import Context
 from fourfold.runtime.turns.conversation import Turn, extend
 from fourfold.runtime.turns.paging import read_result
+from fourfold.runtime.turns.tool_search import search_for_tools
 from fourfold.state.budget import Limits
 from fourfold.stores.base import RunKey, Store
 from fourfold.support.values import encodable
@@ -73,7 +75,7 @@ async def begin(
 
     async def brief() -> Briefing:
         if parts.saved != (store, specs):
-            await store.swap("tools", specs.digest, None, to_json(specs.specs))
+            await store.swap("tools", specs.digest, None, to_json(specs.all))
             parts.saved = (store, specs)
         system = await parts.system_prompt(ctx.deps)
         return Briefing(
@@ -98,7 +100,7 @@ async def begin(
             specs = tools.specs
     elif briefing.tools != specs.digest:
         specs = ToolSpecs(await stored_tools(store, briefing))
-        tools = tools.only(specs, read_result)
+        tools = tools.only(specs, read_result, search_for_tools)
     take_seat(ctx, parts, tools, limits, caller)
     if first:
         ctx.output = first.output or parts.output
@@ -132,6 +134,7 @@ def take_seat(
         has_check=parts.has_check,
         has_reflector=parts.has_reflector,
         thinker=parts.bus.route(Think).actor.model or parts.model,
+        starts_early=parts.starts_early,
         retries=parts.retries,
         guardrails=parts.output_guardrails,
         limits=limits,
@@ -159,6 +162,9 @@ async def stored_tools(store: Store, briefing: Briefing) -> list[ToolSpec]:
 
 def _with_stand_ins(tools: Toolbox, stored: list[ToolSpec]) -> Toolbox:
     """Offline there is no server to list its tools, so they are taken as the run saw them."""
-    absent = [spec for spec in stored if tools.real_name(spec.name) not in tools]
-    stand_ins = [Tool(**spec.model_dump(), fn=lambda **_: None, effect="read") for spec in absent]
-    return Toolbox([*tools.values(), *stand_ins])
+    absent = [s for s in stored if tools.real_name(s.name) not in tools and s.name != RELAY]
+    stand_ins = [Tool(**spec.definition, fn=lambda **_: None, effect="read") for spec in absent]
+    whole = Toolbox([*tools.values(), *stand_ins])
+    if any(spec.deferred for spec in stored):
+        whole.specs = ToolSpecs(stored)
+    return whole

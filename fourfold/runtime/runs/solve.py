@@ -22,6 +22,7 @@ from fourfold.runtime.context import Context
 from fourfold.runtime.runs.briefing import Opening, begin
 from fourfold.runtime.turns import inbox
 from fourfold.runtime.turns.answering import followed_up, solve_with
+from fourfold.runtime.turns.clearing import clear
 from fourfold.runtime.turns.compaction import compact
 from fourfold.runtime.turns.record import record
 from fourfold.state.wording import changes_made
@@ -54,7 +55,8 @@ async def solve(opening: Opening) -> str:
 
 async def _answer(ctx: Context, parts: AgentParts) -> str:
     if ctx.run.crowded and ctx.hears:
-        await compact(ctx, ctx.history, required=False)
+        if not await clear(ctx, ctx.history, ctx.seat.thinker, must=True):
+            await compact(ctx, ctx.history, required=False)
         ctx.run.crowded = False
     answer = await screened(ctx, await solve_with(ctx, parts.strategy))
     while ctx.hears and await interject(ctx, "more", Noted, partial(_unheard, ctx)):

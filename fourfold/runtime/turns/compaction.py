@@ -13,8 +13,11 @@ from fourfold.history import AssistantMessage, ChatMessage, History, ToolResults
 from fourfold.messages import Noted, Summarize
 from fourfold.runtime.boundary.ask import interject
 from fourfold.runtime.context import Context
+from fourfold.runtime.turns.tool_search import as_meant
 from fourfold.state.wording import describe_call
 
+_KEPT = "What the user said earlier, and the calls that may have changed something:\n- "
+_BETWEEN = "\n- "
 _SHARES = (1, 1 / 2, 1 / 4, 1 / 16)
 
 
@@ -35,6 +38,7 @@ async def compact(ctx: Context, history: History, *, required: bool) -> bool:
             recap += f"\n\nThe latest calls:\n{transcript(rest[-2:], len(text) // 4)}"
         messages = [
             *ctx.pinned,
+            *_never_summarised(ctx, history, len(text) // 4),
             UserMessage(text=f"{recap}\n\nGo on with the task from here.", by="summary"),
         ]
         if History(messages, system=history.system, tools=history.tools).size >= history.size:
@@ -42,6 +46,29 @@ async def compact(ctx: Context, history: History, *, required: bool) -> bool:
         history.replace(messages)
         return True
     return False
+
+
+def _never_summarised(ctx: Context, history: History, room: int) -> list[UserMessage]:
+    """What the user has said and what has been changed, word for word as far as there is room."""
+    lines, later, calls, is_earlier = [], [], {}, True
+    for message in history:
+        if any(message is pin for pin in ctx.pinned):
+            is_earlier = False
+        elif isinstance(message, AssistantMessage):
+            calls.update({call.id: as_meant(ctx, call) for call in message.calls})
+        elif isinstance(message, ToolResults):
+            for result in message.results:
+                call = calls.get(result.call_id)
+                if call and (tool := ctx.tools.get(call.name)) and tool.effect != "read":
+                    lines.append(f"{describe_call(call, 1000)} -> {result.text}")
+        elif message.by == "user" and not is_earlier:
+            later.append(message)
+        elif message.by == "user":
+            lines.append(f"User: {message.text}")
+        elif message.text.startswith(_KEPT):
+            lines += message.text.removeprefix(_KEPT).split(_BETWEEN)
+    text = _KEPT + _fitted(lines, min(room, ctx.limits.context_tokens or room), _BETWEEN)
+    return [*[UserMessage(text=text, by="runtime")] * bool(lines), *later]
 
 
 async def restate(ctx: Context, history: History) -> None:
@@ -60,12 +87,16 @@ async def restate(ctx: Context, history: History) -> None:
 
 
 def transcript(messages: Iterable[ChatMessage], limit: int | None = None) -> str:
-    """Messages as plain text. To fit `limit`, long lines lose their middles, and then the whole."""
-    lines = [line for message in messages for line in _lines(message)]
+    """Messages as plain text."""
+    return _fitted([line for message in messages for line in _lines(message)], limit, "\n")
+
+
+def _fitted(lines: list[str], limit: int | None, between: str) -> str:
+    """To fit `limit`, long lines lose their middles, and then the whole."""
     if limit is None or sum(map(len, lines)) + len(lines) <= limit + 1:
-        return "\n".join(lines)
+        return between.join(lines)
     each = max(300, limit // len(lines))
-    return _elide("\n".join([_elide(line, each) for line in lines]), limit)
+    return _elide(between.join([_elide(line, each) for line in lines]), limit)
 
 
 def _lines(message: ChatMessage) -> Iterator[str]:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
 
-from fourfold.messages import Event, Observation
+from fourfold.history import Media, ToolResult
+from fourfold.messages import Cleared, Event, Observation
 from fourfold.runtime.context import Context
 from fourfold.tools import ToolError, tool
 
 _TURN_SHARE = 4
 _ROOM_FOR_MARK = 200
+_PLACE = re.compile(r"([1-9][0-9]{0,8})(?:\.([0-9]{1,9}))?")
 
 
 def shown(observations: Sequence[Observation], limit: int | None) -> list[str]:
@@ -41,37 +45,48 @@ def _is_page(seen: Observation) -> bool:
 def _cut(seen: Observation, limit: int) -> str:
     if len(seen.text) <= limit:
         return seen.content
-    page = _page(seen, 0, limit)
-    return "\n\n".join((page, *seen.notes))
+    # A worker's answer has no entry, and is no tool's result.
+    more = partial(how_to_read, seen.meta.run_id, str(seen.seq)) if seen.seq else None
+    return "\n\n".join((_page(seen.text, 0, limit, more), *seen.notes))
 
 
-def _page(seen: Observation, offset: int, limit: int) -> str:
+def how_to_read(run_id: str, place: str, offset: int) -> str:
+    handle = json.dumps(f"{run_id}:{place}", ensure_ascii=False)
+    return f"read_result(handle={handle}, offset={offset})"
+
+
+def _page(text: str, offset: int, limit: int, more: Callable[[int], str] | None) -> str:
     end = offset + max(limit - _ROOM_FOR_MARK, limit // 2, 1)
-    if end >= len(seen.text):
-        return seen.text[offset:]
-    if not seen.seq:  # A worker's answer, which is no tool's result.
-        return f"{seen.text[offset:end]}\n[Truncated at character {end} of {len(seen.text)}.]"
-    handle = json.dumps(f"{seen.meta.run_id}:{seen.seq}", ensure_ascii=False)
-    return (
-        f"{seen.text[offset:end]}\n[Truncated at character {end} of {len(seen.text)}. For more, "
-        f"call read_result(handle={handle}, offset={end}).]"
-    )
+    if end >= len(text):
+        return text[offset:]
+    advice = f" For more, call {more(end)}." if more else ""
+    return f"{text[offset:end]}\n[Truncated at character {end} of {len(text)}.{advice}]"
 
 
 @tool(effect="read")
-async def read_result(ctx: Context, handle: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
+async def read_result(
+    ctx: Context, handle: str, offset: Annotated[int, Field(ge=0)] = 0
+) -> str | list[str | Media]:
     """Read on in a result that was truncated."""
-    journal = ctx.run.journal
-    run_id, _, seq = handle.rpartition(":")
-    key = journal.key._replace(run_id=run_id)
-    if run_id != ctx.run_id:
-        record = await journal.store.get(key) if ctx.conversation and run_id.isprintable() else None
-        if record is None or record.conversation != ctx.conversation:
-            seq = ""
-    numbered = seq.isdecimal() and len(seq) < 10 and int(seq) > 0
-    entries = await journal.store.read(key, int(seq) - 1, 1) if numbered else []
-    if not entries or not isinstance(seen := Event.from_json(entries[0]), Observation):
+    run_id, _, place = handle.rpartition(":")
+    if (result := await _stored(ctx, run_id, place)) is None:
         raise ToolError("No result has this handle. Copy it from the note at the truncation.")
-    if offset >= len(seen.text):
-        raise ToolError(f"The result has only {len(seen.text)} characters.")
-    return _page(seen, offset, ctx.limits.result_chars or len(seen.text))
+    if offset and offset >= len(result.text):
+        raise ToolError(f"The result has only {len(result.text)} characters.")
+    limit = ctx.limits.result_chars or len(result.text)
+    page = _page(result.text, offset, limit, partial(how_to_read, run_id, place))
+    return [page, *result.media] if result.media and not offset else page
+
+
+async def _stored(ctx: Context, run_id: str, place: str) -> Observation | ToolResult | None:
+    journal, found = ctx.run.journal, _PLACE.fullmatch(place)
+    key = journal.key._replace(run_id=run_id)
+    if found and run_id != ctx.run_id:
+        record = await journal.store.get(key) if ctx.conversation and run_id.isprintable() else None
+        found = found if record and record.conversation == ctx.conversation else None
+    if not found or not (entries := await journal.store.read(key, int(found[1]) - 1, 1)):
+        return None
+    entry = Event.from_json(entries[0])
+    if isinstance(entry, Cleared) and found[2] and int(found[2]) < len(entry.earlier):
+        return entry.earlier[int(found[2])]
+    return entry if isinstance(entry, Observation) else None

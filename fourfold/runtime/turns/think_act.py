@@ -12,9 +12,11 @@ from fourfold.messages import Act, MakePlan, Observation, PlanDraft, Think, Thou
 from fourfold.models.base import Model
 from fourfold.runtime.boundary.stops import HandedOff, Stop, Waiting
 from fourfold.runtime.context import Context
+from fourfold.runtime.turns.clearing import clear, is_worth_clearing, take_count
 from fourfold.runtime.turns.compaction import compact, restate
 from fourfold.runtime.turns.inbox import listen
 from fourfold.runtime.turns.paging import shown
+from fourfold.runtime.turns.tool_search import as_meant
 from fourfold.state.wording import changes_made
 
 Job = Callable[[Context], Awaitable[None]]
@@ -57,7 +59,7 @@ async def think(
         if thought.text or thought.calls or thought.stop == "pause":
             history.append(thought.message, is_bound=not is_reworded, unsigned=thought.unsigned)
         if (usage := thought.meta.usage) and usage.requests == 1 and usage.input_tokens:
-            history.counted(usage.input_tokens + usage.output_tokens)
+            await take_count(ctx, history, usage.input_tokens + usage.output_tokens)
         if thought.stop == "pause" and (pauses := pauses + 1) <= MAX_PAUSES:
             continue
         problem = _problem(ctx, thought)
@@ -103,19 +105,24 @@ async def fitted(ctx: Context, request: Think) -> Thought: ...
 async def fitted(ctx: Context, request: MakePlan) -> PlanDraft: ...
 async def fitted(ctx: Context, request: Any) -> Any:
     """Ask, compacting the request's history where it is too long. Each try is strictly smaller."""
+    history, model, must = request.history, ctx.model_for(request), False
     for compactions in range(MAX_COMPACTIONS + 1):
-        if request.history.unsigned:
-            await restate(ctx, request.history)
+        if not must:
+            await clear(ctx, history, model)
+        if history.unsigned:
+            await restate(ctx, history)
         reply = await ctx.ask(request)
         if reply.stop == "refusal":
             raise Stop("refusal", "The model refused.", output=reply.text, status="failed")
         if reply.stop not in ("crowded", "overflow"):
-            note_reply(ctx, request.history, reply)
+            note_reply(ctx, history, reply)
             return reply
-        required = reply.stop == "overflow"
+        must = reply.stop == "overflow"
         if compactions == MAX_COMPACTIONS:
             break
-        if not await compact(ctx, request.history, required=required) and required:
+        if must and await clear(ctx, history, model, must=True):
+            continue
+        if not await compact(ctx, history, required=must) and must:
             break
         request = request.model_copy(update={"may_compact": False})
     raise Stop("context_overflow", "The request does not fit the model's context window.")
@@ -139,7 +146,7 @@ async def act(ctx: Context, history: History, calls: Sequence[ToolCall]) -> list
     allowed = ctx.limits.calls_per_turn
     seen: dict[int, Observation] = {}
     paths: dict[int, str] = {}
-    named = [_with_real_name(ctx, call) for call in calls[:allowed]]
+    named = [as_meant(ctx, call) for call in calls[:allowed]]
 
     async def one(index: int, at: Context) -> None:
         paths[index] = at.next_path
@@ -168,6 +175,9 @@ async def act(ctx: Context, history: History, calls: Sequence[ToolCall]) -> list
             for i, call in enumerate(calls)
         ]
         history.append(ToolResults(results=tuple(results)))
+        for index, got in seen.items():
+            if is_worth_clearing(results[index]):
+                history.sources[calls[index].id] = got.seq
     return [seen[index] for index in sorted(seen)]
 
 
@@ -180,11 +190,6 @@ def _cut_short(ctx: Context, path: str) -> str:
             f"{'Interrupted' if is_known else 'Interrupted, outcome unknown'}: {_ENDED}\n{changes}"
         )
     return f"Interrupted: {_ENDED}" if path in state.unanswered else _NOT_RUN
-
-
-def _with_real_name(ctx: Context, call: ToolCall) -> ToolCall:
-    name = ctx.tools.real_name(call.name)
-    return call if name == call.name else call.model_copy(update={"name": name})
 
 
 async def _in_order(ctx: Context, calls: Sequence[ToolCall], jobs: Sequence[Job]) -> None:

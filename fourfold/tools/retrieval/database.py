@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 
 from fourfold.errors import ConfigurationError, ModelError, StoreError
+from fourfold.tools.keywords import searchable, terms_of
 from fourfold.tools.retrieval.documents import Document
 from fourfold.tools.retrieval.folder import Known, Loaded
-from fourfold.tools.retrieval.keywords import searchable, terms_of
 from fourfold.tools.retrieval.results import Passage, Vectors
 
 _APPLICATION, _FORMAT = 0x34666978, 1

@@ -118,7 +118,7 @@ class OpenAIEmbedder(Embedder):
 
         async def once() -> Vectors:
             response = _Response()
-            await self._transport.post(body, cast(Reader, response))
+            await self._transport.post(body, cast(Reader, response), None)
             return response.vectors(len(texts))
 
         return await self._sender.send(once, Listener())

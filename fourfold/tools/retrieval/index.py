@@ -15,8 +15,8 @@ from pydantic import Field
 from fourfold.errors import ConfigurationError, require, require_encoding
 from fourfold.support.lifecycle import LoopLocal, Resource
 from fourfold.support.values import Json, encodable, shorten
+from fourfold.tools.keywords import has_cjk
 from fourfold.tools.retrieval.embedders import Embedder, resolve_embedder
-from fourfold.tools.retrieval.keywords import has_cjk
 from fourfold.tools.retrieval.results import IndexReport, Passage
 from fourfold.tools.secret_files import SecretFiles
 from fourfold.tools.tool import Tool, tool
