@@ -200,13 +200,15 @@ class History:
     def revise(self, messages: Iterable[ChatMessage]) -> None:
         """The same messages, of which some have changed. That voids the signatures after them."""
         pairs, sources = list(zip(self.messages, messages, strict=True)), self.sources
-        unsigned, is_changed = self.unsigned, False
+        tokens, size, unsigned, is_changed = self.tokens, self.size, self.unsigned, False
         self.replace(())
         for old, new in pairs:
             is_changed = is_changed or new != old
             is_void = is_changed and isinstance(new, AssistantMessage) and new.is_signed
             self.append(new, unsigned=is_void or len(self.messages) == unsigned)
         self.sources = sources
+        # The provider's count knows better than a new estimate what thinking and images cost.
+        self.counted(max(0, min(self.tokens, tokens - (size - self.size) // 4)))
 
     def append(
         self, message: ChatMessage | str, *, is_bound: bool = True, unsigned: bool = False

@@ -10,6 +10,7 @@ from fourfold.messages import (
     ActionStarted,
     Approval,
     Briefing,
+    Cleared,
     Event,
     Halted,
     Inherited,
@@ -58,6 +59,8 @@ def _changes(event: Event) -> dict[str, Any]:
             }
         case Approval():
             return {"arguments": masked(event.arguments, "system_prompt")}
+        case Cleared():
+            return {"earlier": ()}
         case Inherited():
             return {"actions": ()}
         case RunStarted():
