@@ -1,5 +1,6 @@
 """`fourfold show`."""
 
+from fourfold.telemetry.report.lines import cache_text
 import asyncio
 import json
 from collections.abc import Iterator
@@ -69,6 +70,8 @@ def _print_tree(run: StoredRun, file: TextIO) -> None:
         say("Status", f"{end.status} ({end.reason}): {clip(outline.why)}")
     roles = [f"  {role}: {usage_text(usage)}" for role, usage in outline.roles.items()]
     say("Cost", "\n".join([usage_text(outline.usage), *(roles if len(roles) > 1 else ())]))
+    if outline.usage.input_tokens:
+        say("Cache", cache_text(outline.usage))
 
 
 def _branches(parent: Line, indent: str) -> Iterator[str]:

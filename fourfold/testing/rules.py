@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from fourfold.support.values import Json, canonical, digest
@@ -152,7 +153,7 @@ def check_anthropic(request: Json, *, thinking: bool) -> None:
     _require(not tools or not all(t.get("defer_loading") for t in tools), "all tools are deferred")
     messages = request["messages"]
     _require(messages, "messages may not be empty")
-    pairing = _Pairing()
+    pairing, prefixes = _Pairing(), _prefixes(request) if thinking else []
     for index, message in enumerate(messages):
         blocks = _blocks(message["content"])
         _require(blocks, f"messages.{index}: content may not be empty")
@@ -170,7 +171,7 @@ def check_anthropic(request: Json, *, thinking: bool) -> None:
                 _require(isinstance(block["input"], dict), "tool_use.input must be an object")
                 pairing.call(block["id"], block["name"])
             elif block["type"] == "thinking" and thinking:
-                valid = block["signature"] == signature(request, index, block["thinking"])
+                valid = block["signature"] == digest(prefixes[index], block["thinking"])
                 _require(valid, f"messages.{index}: thinking is bound to a different conversation")
             for part in _blocks(block["content"]) if block["type"] == "tool_result" else [block]:
                 empty = part["type"] == "text" and not part["text"].strip()
@@ -189,9 +190,15 @@ def check_betas(request: Json, betas: str) -> None:
 
 def signature(request: Json, position: int, thought: str) -> str:
     """Binds the thinking in message `position` to the system prompt, tools and earlier messages."""
+    return digest(_prefixes(request)[position], thought)
+
+
+def _prefixes(request: Json) -> list[str]:
+    """A digest of all that comes before each message, and of the whole."""
     tools = sorted(_blocks(request.get("tools", [])), key=lambda tool: tool["name"])
-    earlier = [(m["role"], _blocks(m["content"])) for m in request["messages"][:position]]
-    return digest(canonical([_blocks(request.get("system", [])), tools, earlier, thought]))
+    start = canonical([_blocks(request.get("system", [])), tools])
+    messages = (canonical([m["role"], _blocks(m["content"])]) for m in request["messages"])
+    return list(accumulate(messages, digest, initial=digest(start)))
 
 
 def _blocks(content: Any) -> list[Json]:

@@ -151,7 +151,7 @@ async def test_lone_runs_evict_no_conversation_and_a_dropped_one_says_so():
     assert (await agent.run("first", conversation="new")).status == "completed"
 
 
-@tool(effect="read")
+@tool  # Its effect is unknown, so its results are never cleared.
 async def page(n: int) -> str:
     return f"page {n} " + "text " * 100
 

@@ -153,7 +153,10 @@ def refunding(may_ask):
         await may_ask.wait()
         return call("refund")
 
-    return Agent(ScriptedModel(think), tools=[tool(lambda: "ok", name="refund", approval=True)])
+    return Agent(
+        ScriptedModel(think),
+        tools=[tool(lambda: "ok", name="refund", approval=True, approver="owner")],
+    )
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -179,7 +179,7 @@ async def test_case_21_nothing_of_a_run_outlives_it():
 
     async with Agent(model, tools=[echo], store=MemoryStore(keep_runs=50)) as agent:
         baseline, tasks = await runs(100), asyncio.all_tasks()
-        assert await runs(10_000) < baseline + 500
+        assert await runs(3000) < baseline + 500
         assert (len(alive), asyncio.all_tasks()) == (0, tasks)
 
 

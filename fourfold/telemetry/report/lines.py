@@ -144,6 +144,13 @@ def usage_text(usage: Usage) -> str:
     return f"{count(usage.requests, 'request')}, {tokens}, {cost}"
 
 
+def cache_text(usage: Usage) -> str:
+    tokens = f"{usage.cache_read_tokens:,} tokens cached, {usage.uncached_tokens:,} uncached"
+    if usage.cost is None or not (saved := usage.cache_savings):
+        return tokens
+    return f"{tokens}; the cache {'saved' if saved > 0 else 'has so far cost'} {dollars(abs(saved))}"
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("h", 3600), ("min", 60), ("s", 1)):
         if seconds >= size:

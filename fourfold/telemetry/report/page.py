@@ -72,6 +72,7 @@ def _environment() -> Environment:
         counted=lines.count,
         duration=lines.duration,
         dollars=lines.dollars,
+        cache=lines.cache_text,
         number="{:,}".format,
         utc=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
     )
