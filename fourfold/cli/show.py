@@ -1,6 +1,5 @@
 """`fourfold show`."""
 
-from fourfold.telemetry.report.lines import cache_text
 import asyncio
 import json
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from fourfold.cli.stored import StoredRun, find, state_of
 from fourfold.cli.terminal import Terminal, notice, reporting, suggest
 from fourfold.support.values import plain
 from fourfold.telemetry.report import Line, Outline, html_report
-from fourfold.telemetry.report.lines import clip, duration, usage_text
+from fourfold.telemetry.report.lines import cache_text, clip, duration, usage_text
 from fourfold.telemetry.report.page import write_private
 
 Page = Annotated[Path | None, Option(metavar="FILE", help="Write the report as one HTML page.")]

@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from fourfold.history import ToolSpec
-from fourfold.tools.keywords import any_word_of, searchable
+from fourfold.tools.keywords import searchable, terms_of
 
 _HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|_")
 _BEST = "SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 3, 2, 1) LIMIT ?"
@@ -26,7 +26,9 @@ def best_matches(specs: Sequence[ToolSpec], query: str, count: int) -> list[Tool
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE tools USING fts5(name, use, inputs, tokenize=porter)")
         db.executemany("INSERT INTO tools(rowid, name, use, inputs) VALUES (?, ?, ?, ?)", rows)
-        found = db.execute(_BEST, (any_word_of(_HUMP.sub(" ", query)), count)).fetchall()
+        found = db.execute(
+            _BEST, (" OR ".join(terms_of(_HUMP.sub(" ", query))) or '""', count)
+        ).fetchall()
     return [*named, *[specs[at] for (at,) in found if specs[at] not in named]][:count]
 
 

@@ -24,8 +24,13 @@ async def test_the_bill_is_visible(read, written, saved, words, tmp_path):
     async with ScriptedServer(Raw(200, reply)) as server:
         model = server.anthropic(prices=Prices(2, 10, cache_read=0.2, cache_write=2.5))
         result = await Agent(model, store=store).run("Hello.")
-    assert (result.usage.uncached_tokens, result.usage.cache_savings) == (100_000 - read, pytest.approx(saved))
+    assert (result.usage.uncached_tokens, result.usage.cache_savings) == (
+        100_000 - read,
+        pytest.approx(saved),
+    )
     line = f"{read:,} tokens cached, {100_000 - read:,} uncached; the cache {words}"
     assert line in html_report(result)
-    shown = await asyncio.to_thread(CliRunner().invoke, app, ["show", result.run_id, "--store", store])
+    shown = await asyncio.to_thread(
+        CliRunner().invoke, app, ["show", result.run_id, "--store", store]
+    )
     assert line in shown.output

@@ -148,7 +148,9 @@ def cache_text(usage: Usage) -> str:
     tokens = f"{usage.cache_read_tokens:,} tokens cached, {usage.uncached_tokens:,} uncached"
     if usage.cost is None or not (saved := usage.cache_savings):
         return tokens
-    return f"{tokens}; the cache {'saved' if saved > 0 else 'has so far cost'} {dollars(abs(saved))}"
+    return (
+        f"{tokens}; the cache {'saved' if saved > 0 else 'has so far cost'} {dollars(abs(saved))}"
+    )
 
 
 def duration(seconds: float) -> str:
