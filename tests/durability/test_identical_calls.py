@@ -1,6 +1,7 @@
 """A call is the same call whoever asks for it, in whichever turn, spelling or version."""
 
 import asyncio
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -9,7 +10,7 @@ from scripts import in_turn, model
 from support import observations
 from till import CHARGE, Till, cut_short, playing
 
-from fourfold import Act, Agent, ConflictError, Context, ToolContext, Verifier, tool
+from fourfold import Act, Agent, ConflictError, Context, StoreError, ToolContext, Verifier, tool
 from fourfold.stores import MemoryStore
 from fourfold.strategies import LATS
 from fourfold.testing import call
@@ -39,6 +40,32 @@ async def test_an_unknown_outcome_does_not_block_another_write_in_the_next_turn(
     await agent.run("Charge A1", conversation="c")
     await agent.replace(model=playing(call("charge", order="B2"))).run("B2", conversation="c")
     assert till.charges == ["A1", "B2"]
+
+
+@pytest.mark.parametrize("mishap", ["cancel", "store error"])
+async def test_a_resume_that_ends_before_it_has_begun_loses_no_unknown_write(mishap):
+    class Store(MemoryStore):
+        is_armed = False
+
+        async def turns(self, *conversation):
+            was_armed, self.is_armed = self.is_armed, False
+            if was_armed and mishap == "store error":
+                raise StoreError("The database is away.")
+            if was_armed:
+                resumed.cancel()
+                await asyncio.sleep(0.01)
+            return await super().turns(*conversation)
+
+    till, store = Till("hangs"), Store()
+    agent = Agent(playing(CHARGE), tools=[till.tool()], store=store)
+    await cut_short(agent, lambda: till.charges, conversation="c")
+    store.is_armed = True
+    with suppress(StoreError):
+        async with agent.stream(None, run_id="r") as resumed:
+            async for _ in resumed:
+                pass
+    result = await agent.run("Again", conversation="c")
+    assert (result.reason, till.charges) == ("unknown_outcome", ["A1"])
 
 
 async def test_a_sub_agent_does_not_repeat_its_callers_write_of_unknown_outcome():

@@ -58,12 +58,13 @@ def setups(strategies):
 
 
 MOMENTS = [kind.stored_prefix() for kind in (ActionStarted, ActionEnded, Approval, Decided)]
+STORE_TROUBLE = ("crash", "outage", "hiccup")
 # What befalls a process, at which of its journal entries, and how many seconds later.
 TROUBLE = st.none() | st.tuples(
-    st.sampled_from(["crash", "outage", "cancel", "caller leaves", "shutdown"]),
+    st.sampled_from([*STORE_TROUBLE, "cancel", "caller leaves", "shutdown"]),
     st.tuples(st.sampled_from(range(1, 30)), st.just(b""))
     | st.tuples(st.sampled_from([1, 1, 2, 3]), st.sampled_from(MOMENTS)),
-    st.sampled_from([None, 0, 0.2, 0.6, 3]),
+    st.sampled_from([None, 0, 0.2, 0.35, 0.6, 3]),
 )
 
 
@@ -190,10 +191,12 @@ class Simulation(RuleBasedStateMachine):
         timers = []
 
         def strike():
-            self.disk.is_down = kind in ("crash", "outage")
+            self.disk.is_down = kind in STORE_TROUBLE
+            if kind == "hiccup":
+                timers.append(self.loop.call_later(0.1, self.disk.restart))
             if kind in ("crash", "caller leaves"):
                 caller.cancel()
-            elif kind != "outage":
+            elif kind not in STORE_TROUBLE:
                 ending = self.agent.cancel(self.run_id) if kind == "cancel" else self.agent.drain(0)
                 task = asyncio.create_task(ending)
                 task.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -208,7 +211,7 @@ class Simulation(RuleBasedStateMachine):
         """A run that cannot go on has lost its approved calls, so few errors are excused."""
         kind = trouble and trouble[0]
         is_excused = (
-            (isinstance(error, StoreError) and self.disk.is_down)
+            (isinstance(error, StoreError) and kind in STORE_TROUBLE)
             or (kind == "shutdown" and "can be resumed" in str(error))
             or (isinstance(error, ReplayError | ConfigurationError) and self.has_lacked_tools)
         )

@@ -33,6 +33,12 @@ class Ending:
         self.opening: Opening | None = None
         self.error: FourfoldError | None = None
 
+    @property
+    def would_lose_doubts(self) -> bool:
+        """Later turns learn of unknown writes from the stored turn, which needs an opening."""
+        ctx = self._ctx
+        return bool(ctx.conversation and not self.opening and ctx.run.state.writes.doubts())
+
     def set(self, status: Status, reason: Reason, detail: str, output: str = "") -> None:
         self.end = RunEnded(
             status=status,

@@ -281,7 +281,11 @@ class RunTask:
                 ending.set("cancelled", why, _WHY[why], run.voice.said)
             except Exception as error:
                 is_paused = run.pausing and isinstance(error, Abandoned)
-                if is_paused or (self._retried and self._retried(error)):
+                if (
+                    is_paused
+                    or ending.would_lose_doubts
+                    or (self._retried and self._retried(error))
+                ):
                     await journal.release(Release("running"), ctx.stamp(Suspended()))
                     if is_paused:
                         raise self._closed() from None
@@ -308,7 +312,8 @@ class RunTask:
         is_revived = self._purpose == "revive"
         is_hopeless = crashes.is_hopeless(run.state) and not is_revived
         try:
-            self._allow_interruption()
+            if not ending.would_lose_doubts:
+                self._allow_interruption()
             if self._is_queued and start.conversation:
                 await self._wait_for_turn(
                     start.conversation, is_patient=self._start is None or start.detached
@@ -326,6 +331,7 @@ class RunTask:
                 if run.recorded or not is_hopeless:  # Its instructions may be what crashes.
                     turns = await earlier_turns(registry.store, self.key, start.conversation)
                     ending.opening = await begin(ctx, self._parts, start, turns)
+                self._allow_interruption()
                 if is_hopeless or not ending.opening:
                     raise Abandoned if self._closing else crashes.set_aside(run)
                 self._has_begun = True
