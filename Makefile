@@ -20,7 +20,7 @@ demo: $(VENV)/.demo
 # Tests start many interpreters, which would each compile the package where none may write bytecode.
 test: setup
 	@$(BIN)/python -m compileall -q fourfold
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Exports each strategy's trace to real Phoenix and Jaeger. It needs bubblewrap and micromamba.
 test-backends: setup

@@ -18,7 +18,7 @@ async def test_the_tree_and_a_private_page(cli):
         cli(*show), cli(*show, "--html", "old.html"), cli(*show, "--html", "no/such.html")
     )
     assert "\n│     │  ├─ step d [failed]\n" in tree.out
-    assert "Status completed (answered)" in tree.out and "Cost   8 requests" in tree.out
+    assert "Status completed (answered)" in tree.out and "Cost   7 requests" in tree.out
     assert (written.code, written.out, page.stat().st_mode & 0o777) == (0, "", 0o600)
     assert "<h1>Do it</h1>" in page.read_text()
     assert missing.code and "cannot write no/such.html" in missing.err

@@ -166,7 +166,7 @@ async def test_a_turn_behind_one_that_comes_to_wait_is_answered_after_the_decisi
     async def decide(s):
         (approval,) = (await s.ana.get("/v1/runs/Refund")).json()["approvals"]
         assert (await s.ana.get("/v1/runs/Thanks")).json()["status"] == "running"
-        await s.ana.post(f"/v1/runs/Refund/approvals/{approval['id']}/approve")
+        (await s.ana.post(f"/v1/runs/Refund/approvals/{approval['id']}/approve")).raise_for_status()
         events = events_in((await s.ana.get("/v1/runs/Thanks/events")).text)
         assert events[-1]["output"] == "5 messages"
 

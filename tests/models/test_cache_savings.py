@@ -29,7 +29,7 @@ async def test_the_bill_is_visible(read, written, saved, words, tmp_path):
         pytest.approx(saved),
     )
     line = f"{read:,} tokens cached, {100_000 - read:,} uncached; the cache {words}"
-    assert line in html_report(result)
+    assert line in html_report(result.events)
     shown = await asyncio.to_thread(
         CliRunner().invoke, app, ["show", result.run_id, "--store", store]
     )

@@ -17,7 +17,8 @@ from fourfold.tools import ToolError
 from fourfold.tools.opensearch import OpenSearch
 from fourfold.tools.retrieval.embedders import Embedder
 
-OURS = f"t{uuid.uuid4().hex[:8]}"
+# Every worker of one test run must collect the same names.
+OURS = "t" + os.environ.get("PYTEST_XDIST_TESTRUNUID", uuid.uuid4().hex)[:8]
 TEA, ODD, ALIAS, LEAK = (f"{OURS}-shop-{name}" for name in ("tea", "차+%2f", "all", "leak"))
 SECRET, SYSTEM = f"{OURS}-secret", f".{OURS}"
 

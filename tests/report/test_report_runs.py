@@ -10,7 +10,7 @@ from fourfold.telemetry.report import Outline, html_report
 from fourfold.testing import ScriptedModel, call
 
 
-@tool(approval=True)
+@tool(approval=True, approver="owner")
 async def pay(order: str):
     raise OSError("db.internal refused")
 

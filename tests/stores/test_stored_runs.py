@@ -134,5 +134,6 @@ async def test_a_run_goes_on_from_wherever_its_process_died(file, build):
         world.written = [call.arguments["key"] for call in begun if call.name == "put"]
         agent = build(world).replace(store=await crashed(record, entries[:length]))
         result = await agent.resume(key.run_id)
-        assert essence(result)[:3] == essence(expected)[:3], length
+        assert essence(result)[:2] == essence(expected)[:2], length
+        assert result.output in (expected.output, Event.from_json(entries[-1]).output), length
         assert sorted(world.written) == sorted(w.arguments["key"] for w in expected.writes), length

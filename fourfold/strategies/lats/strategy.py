@@ -10,7 +10,7 @@ from typing import ClassVar
 from fourfold.errors import ConfigurationError
 from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
-from fourfold.strategies.lats.format_1 import close_stored_search
+from fourfold.runtime.turns.old_searches import close_stored_search
 from fourfold.strategies.lats.search import Search
 from fourfold.strategies.lats.settings import Settings
 from fourfold.strategies.lats.tree import as_event, best
@@ -46,7 +46,7 @@ class LATS(Settings):
     async def __call__(self, outer: Context) -> str:
         state = await outer.ask(Snapshot()) if self.snapshot else ""
         ctx = outer.child().named("search")
-        if (answer := await close_stored_search(outer, ctx.path)) is not None:
+        if (answer := await close_stored_search(outer, ctx)) is not None:
             return answer
         search, stop = Search(self, ctx, state), None
         try:

@@ -13,10 +13,10 @@ from fourfold.runtime.context import Context
 from fourfold.support.values import shorten
 
 
-async def close_stored_search(ctx: Context, search: str) -> str | None:
-    """Step over such a search, if one began where today's is at the path `search`. One that had
-    ended keeps its outcome. Otherwise this gives None, and the search begins again."""
-    run = ctx.run
+async def close_stored_search(ctx: Context, today: Context) -> str | None:
+    """Step over such a search, if one began where today's does. One that had ended keeps its
+    outcome. Otherwise this gives None, and the search begins again."""
+    run, search = ctx.run, today.path
     if run.mode == "replay" or not (run.recorded and (entries := _entries(ctx, search))):
         return None
     for _ in range(_number(ctx, search), max(_number(ctx, e.meta.path) for e in entries)):
