@@ -81,7 +81,7 @@ $(VENV)/.pip: | $(VENV)/pyvenv.cfg
 	@touch $@
 
 $(VENV)/.demo: pyproject.toml constraints.txt | $(VENV)/.pip
-	$(INSTALL) -e '.[local]'
+	$(INSTALL) -e '.[local,otlp,report]'
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/.pip

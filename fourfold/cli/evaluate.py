@@ -12,6 +12,7 @@ from fourfold import Agent, ConfigurationError
 from fourfold.cli.options import AgentOptions, OutputOptions
 from fourfold.cli.terminal import notice, reporting
 from fourfold.cli.tracing import exporting_spans
+from fourfold.errors import require
 from fourfold.support.values import canonical, plain, shorten
 
 if TYPE_CHECKING:
@@ -84,15 +85,16 @@ def evaluate(
             html.is_dir() or not html.parent.is_dir() or html.resolve() == tasks.resolve()
         ):
             raise ConfigurationError(f"--html needs a file of its own in a folder, not {html}")
+        if html:
+            require("jinja2", extra="report")  # Before the runs are paid for.
         builds = _builds(options)
         agents = {name: built.agent for name, built in builds.items()}
         first = next(iter(builds.values()))
         chosen = _scorer(scorer, judge_model, first.agent)
         console = Console(stderr=True)
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(
-            *columns, console=console, transient=True, disable=not console.is_terminal
-        ) as bar:
+        bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        with exporting_spans(), bar:
             line = bar.add_task("Evaluating", total=None)
             evaluation = run_evaluation(
                 agents,
@@ -105,8 +107,7 @@ def evaluate(
                 version=_version(first.options),
                 progress=lambda done, total: bar.update(line, completed=done, total=total),
             )
-            with exporting_spans():
-                report = asyncio.run(evaluation)
+            report = asyncio.run(evaluation)
         if html:
             from fourfold.evaluation.page import write_page
 

@@ -15,6 +15,7 @@ from opentelemetry import trace
 
 from fourfold import ConfigurationError, Telemetry
 from fourfold.cli.terminal import notice
+from fourfold.errors import require
 from fourfold.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
@@ -107,6 +108,12 @@ def _otlp(signal: str, setting: str) -> str | None:
 def _check_otlp(signal: str, what: str, name: str) -> None:
     if name != "otlp":
         raise ConfigurationError(f"OTEL_{signal}_EXPORTER is otlp, console or none, not {name!r}")
+    try:
+        require("opentelemetry.exporter.otlp.proto.http", extra="otlp")
+    except ConfigurationError as error:
+        raise ConfigurationError(
+            f"OTEL_* variables ask for {what} over OTLP, but {error}"
+        ) from None
     if (protocol := _otlp(signal, "PROTOCOL")) not in (None, "", "http/protobuf"):
         notice(f"warning: {what} are sent as http/protobuf (usually port 4318), not {protocol}")
 

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from fourfold.agent import Agent
-from fourfold.errors import FourfoldError
+from fourfold.errors import FourfoldError, require
 from fourfold.models import Model
 from fourfold.service import agui, opensearch_api, runs_api
 from fourfold.service.access import Authenticate, Credentials
@@ -94,6 +94,7 @@ def create_app(
         deps: Makes a run's deps from its owner's name. It may be async.
         authenticate: The host's own: from a request to a `User`, or None to refuse it.
     """
+    require("jinja2", extra="server")  # Or only the first request for a report would fail.
     if not isinstance(config, Config):
         config = Config() if config is None else load_config(config)
     environment = Environment(config, models=models or {}, tools=list(tools))

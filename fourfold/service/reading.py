@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -19,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from fourfold.errors import ConfigurationError
+from fourfold.errors import ConfigurationError, require
 from fourfold.support.values import MAX_NESTING, Frozen, explain, nesting, shorten
 from fourfold.templates import strict_json, without_repeats
 
@@ -99,7 +98,7 @@ def read_file(path: str | os.PathLike[str], parse: Callable[[Any], T]) -> T:
 
 def _from_yaml(text: str) -> Any:
     """Only the parser is PyYAML's: its constructors make False of `no`, and 1.1 of `1.10`."""
-    yaml = import_module("yaml")  # Only when needed.
+    yaml = require("yaml", extra="yaml")
     loader = type("Loader", (yaml.BaseLoader,), {"resolve": _implicit_tag})
     values, characters = _MAX_VALUES, 4 * MAX_FILE_BYTES
 

@@ -13,10 +13,9 @@ import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 from yarl import URL
 
-from fourfold.errors import ConfigurationError
+from fourfold.errors import ConfigurationError, require
 from fourfold.support.values import shorten
 from fourfold.tools.addresses import Network, may_connect
-from fourfold.tools.html import declared_charset, decode, readable_text
 from fourfold.tools.http import (
     check_positive,
     exchange,
@@ -42,6 +41,7 @@ def fetch_tool(
     *, allow_networks: Iterable[str] = (), max_bytes: int = _MAX_BYTES, timeout: float = 30
 ) -> Tool:
     """A tool that reads a page at a public address, or in `allow_networks` ("10.2.0.0/16")."""
+    require("fourfold.tools.html", extra="web")
     check_positive(max_bytes=max_bytes, timeout=timeout)
     names = [allow_networks] if isinstance(allow_networks, str) else allow_networks
     try:
@@ -97,6 +97,8 @@ async def _download(
 
 
 def _page_text(response: aiohttp.ClientResponse, body: bytes) -> str:
+    from fourfold.tools.html import declared_charset, decode, readable_text
+
     is_html = response.content_type in _HTML
     is_markup = response.content_type.endswith(("html", "xml"))
     charset = response.charset or (declared_charset(body) if is_markup else None)

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fourfold.errors import ConfigurationError
+from fourfold.errors import ConfigurationError, require
 from fourfold.messages import Event
 from fourfold.support.values import plain
 from fourfold.telemetry.report import graphs, lines
@@ -50,7 +50,8 @@ def write_private(path: Path, page: str) -> None:
 
 @cache
 def _environment() -> Environment:
-    from jinja2 import Environment, PackageLoader, StrictUndefined  # The terminal does without.
+    require("jinja2", extra="report")
+    from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
         loader=PackageLoader(__package__),
