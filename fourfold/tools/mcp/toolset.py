@@ -74,6 +74,7 @@ class MCPTools(Toolset):
             raise ConfigurationError(f"trusted is True or False, not {trusted!r}")
         if not start_timeout > 0 or not (timeout is None or timeout > 0):
             raise ConfigurationError("timeout and start_timeout are above 0 seconds")
+        require("mcp", extra="mcp")
         self._target = Target(
             command=os.fspath(command),
             args=[os.fspath(arg) for arg in args],
@@ -94,7 +95,6 @@ class MCPTools(Toolset):
         return f"<MCPTools {self.name!r}>"
 
     async def open(self) -> None:
-        require("mcp", extra="mcp")
         self._replacing = asyncio.Lock()
         self._connection = await self._connect()
 
