@@ -64,7 +64,10 @@ async def test_a_resume_that_ends_before_it_has_begun_loses_no_unknown_write(mis
         async with agent.stream(None, run_id="r") as resumed:
             async for _ in resumed:
                 pass
-    result = await agent.run("Again", conversation="c")
+    try:
+        result = await agent.run("Again", conversation="c")
+    except ConflictError:  # The first turn was left to be resumed, and it is the one that asks.
+        result = await agent.result("r")
     assert (result.reason, till.charges) == ("unknown_outcome", ["A1"])
 
 
