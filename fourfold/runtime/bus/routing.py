@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from types import UnionType
+from functools import lru_cache, partial
+from types import MethodType, UnionType
 from typing import Any, Protocol
 
 from fourfold.errors import ConfigurationError
@@ -55,22 +55,30 @@ class _Method:
         return self.fn(request, **extras)
 
 
-def _methods(actor: Actor) -> Iterator[_Method]:
-    """In the order written, a subclass's first, so that its handlers win over inherited ones."""
-    members = [
-        item for cls in type(actor).__mro__ if cls is not Resource for item in vars(cls).items()
+def _methods(actor: Actor) -> list[_Method]:
+    owner: type = type(actor)
+    return [
+        _Method(actor, getattr(actor, name), accepts, context, proceed)
+        for name, accepts, context, proceed in _signatures(owner)
     ]
+
+
+@lru_cache(256)  # Reading them is most of the work of building an agent.
+def _signatures(owner: type) -> list[tuple[str, tuple[type, ...], str | None, str | None]]:
+    """In the order written, a subclass's first, so that its handlers win over inherited ones."""
+    members = [item for cls in owner.__mro__ if cls is not Resource for item in vars(cls).items()]
+    found = []
     for name in dict.fromkeys(name for name, member in members if inspect.isfunction(member)):
         if name.startswith("_"):
             continue
-        fn = getattr(actor, name)
+        fn = MethodType(getattr(owner, name), owner)
         types = parameter_types(fn)
         first = types.get(next(iter(inspect.signature(fn).parameters), ""))
         is_union = typing.get_origin(first) in (typing.Union, UnionType)
         accepts = typing.get_args(first) if is_union else (first,)
         if not any(all(is_subclass(kind, base) for kind in accepts) for base in (Event, Request)):
             continue
-        where = f"{type(actor).__name__}.{name}"
+        where = f"{owner.__name__}.{name}"
         context = next((n for n, kind in types.items() if is_subclass(kind, ToolContext)), None)
         proceed = next((n for n, kind in types.items() if kind is Proceed), None)
         if not inspect.iscoroutinefunction(fn):
@@ -85,7 +93,8 @@ def _methods(actor: Actor) -> Iterator[_Method]:
             ) from None
         # Request[Any] is a class of its own, and no base of the other requests.
         accepts = tuple(Request if kind is Request[Any] else kind for kind in accepts)
-        yield _Method(actor, fn, accepts, context, proceed)
+        found.append((name, accepts, context, proceed))
+    return found
 
 
 Safeguard = Callable[[Any, Any, "Route"], Awaitable[Any]]
@@ -138,7 +147,7 @@ class Bus:
         for index, actor in enumerate((*actors, *defaults)):
             if not isinstance(actor, Actor):
                 raise ConfigurationError(f"actors= takes instances of Actor, not {actor!r}")
-            methods = list(_methods(actor))
+            methods = _methods(actor)
             if not methods:
                 raise ConfigurationError(
                     f"{type(actor).__name__} has no method whose first parameter is annotated "
