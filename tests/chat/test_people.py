@@ -113,3 +113,26 @@ async def test_questions_are_asked_together_and_a_job_only_in_its_turn():
     result = await agent.resume("r")
     assert [seen.status for seen in observations(result)] == ["ok", "ok", "denied"]
     assert [(write.tool, write.outcome) for write in result.writes] == [("start_job", "ok")]
+
+
+SHIP = tool(lambda: None, name="ship", effect="write", external=True)
+
+
+async def test_two_branches_do_not_hand_out_one_write_twice():
+    async def twice(ctx):
+        seen = await ctx.gather([lambda at: at.ask(Act(call=call("ship")))] * 2)
+        return " ".join(each.status for each in seen)
+
+    agent = Agent(ScriptedModel(), tools=[SHIP], strategy=twice)
+    (question,) = (await agent.run("Go", run_id="r")).approvals
+    await agent.answer("r", question.id, "Shipped.")
+    result = await agent.resume("r")
+    assert (result.output, [write.outcome for write in result.writes]) == ("ok refused", ["ok"])
+
+
+async def test_a_write_that_was_handed_out_is_in_doubt_after_a_cancel():
+    agent = Agent(ScriptedModel(call("ship"), call("ship")), tools=[SHIP])
+    await agent.run("Go", run_id="r", conversation="c")
+    await agent.cancel("r")
+    assert [write.outcome for write in (await agent.result("r")).writes] == ["unknown"]
+    assert (await agent.run("Again", conversation="c")).reason == "unknown_outcome"

@@ -29,12 +29,12 @@ async def perform(
         ctx.changing = start.effect != "read"
         outcome = "unknown"
         seen = await execute()
-        outcome = _outcome(seen)
+        outcome = outcome_of(seen)
         if outcome in ("ok", "unknown") and (tool.check or start.declared):
             seen = (
                 await _read_back(ctx, seen) if tool.check else seen.but(verification="unverified")
             )
-            outcome, verification = _outcome(seen), seen.verification
+            outcome, verification = outcome_of(seen), seen.verification
         return seen
     except Refused:  # By the tool itself.
         outcome = "failed" if outcome == "unknown" else outcome
@@ -48,7 +48,7 @@ async def perform(
                 )
 
 
-def _outcome(seen: Observation) -> Outcome:
+def outcome_of(seen: Observation) -> Outcome:
     if seen.status == "unknown" or seen.in_doubt:
         return "unknown"
     if seen.status == "failed":

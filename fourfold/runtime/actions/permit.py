@@ -12,7 +12,7 @@ from functools import partial
 from fourfold.history import ToolCall
 from fourfold.messages import Act, ActionEnded, ActionStarted, Observation
 from fourfold.runtime.actions import guarding, people
-from fourfold.runtime.actions.perform import perform
+from fourfold.runtime.actions.perform import outcome_of, perform
 from fourfold.runtime.boundary import matching
 from fourfold.runtime.boundary.call_lock import CallLock
 from fourfold.runtime.boundary.position import Begun
@@ -146,13 +146,11 @@ class _Permit:
         ctx, run, tool, made = self._ctx, self._ctx.run, call.tool, call.request.call
         if run.recorded:
             await matching.check_not_skipped(ctx, call.key)
-        if tool and tool.external and call.own:  # Its answer is stored, so nothing is in doubt.
-            if self._writes.doubt(call.key):
-                await ctx.record(ActionEnded(key=call.key, outcome="ok"))
-            return None
-        if (doubt := self._doubt(call)) and self._can_be_settled(call, doubt):
-            if ctx.paused and doubt.is_inherited:
-                raise Waiting  # The call before it may settle this too.
+        if tool and tool.external and self._is_out(call):  # No rule may drop its answer now.
+            return await self._from_outside(call, tool)
+        if (doubt := self._doubt(call)) and ctx.paused and doubt not in call.own:
+            raise Waiting  # The call before it may settle this too.
+        if doubt and self._can_be_settled(call, doubt):
             if seen := await people.recover(ctx, tool, made, doubt):
                 self._reported[doubt.start.seq] = seen
                 return seen
@@ -169,10 +167,17 @@ class _Permit:
             raise Waiting
         return seen
 
+    def _is_out(self, call: _Call) -> bool:
+        question = self._ctx.run.state.approvals.unreached.get(self._ctx.path)
+        is_asked = question is not None and question.kind == "external"
+        return is_asked or any(action.outcome in ("ok", "unknown") for action in call.own)
+
     def _doubt(self, call: _Call) -> Action | None:
         """An earlier start that may have been applied, unless the key makes a repeat harmless."""
         doubt = self._writes.doubt(call.key)
         is_harmless = call.tool and call.tool.effect in ("idempotent", "read")
+        if doubt and call.tool and call.tool.external and not doubt.is_inherited:
+            return doubt  # It is still under way.
         if doubt and doubt.outcome == "unknown" and doubt.start.effect == "idempotent":
             return None if is_harmless else doubt
         return doubt
@@ -213,8 +218,10 @@ class _Permit:
         )
         if tool is None:
             return await execute()
-        if tool.external:
-            return await self._from_outside(call, tool)
+        if tool.external:  # A write begins when it is handed out, and is unknown until its answer.
+            execute = partial(people.outside_answer, ctx, tool, call.request.call)
+            if self.effect == "read":
+                return await self._from_outside(call, tool)
         if tool.delegates:
             await ctx.record(self._start(call, "read"))
             self.has_run = True
@@ -253,9 +260,8 @@ class _Permit:
         ctx = self._ctx
         seen = await people.outside_answer(ctx, tool, call.request.call)
         self.has_run |= seen.status == "ok"
-        if seen.status == "ok" and self.effect and self.effect != "read" and not call.own:
-            await ctx.record(self._start(call, self.effect))
-            await ctx.record(ActionEnded(key=call.key, outcome="ok"))
+        if self._writes.doubt(call.key) in call.own:
+            await ctx.record(ActionEnded(key=call.key, outcome=outcome_of(seen)))
         return seen
 
     def _start(self, call: _Call, effect: Effect) -> ActionStarted:
