@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from functools import partial
 
-from fourfold import Act, Agent, Executor, Limits, Planner, Reflector, Verifier
+from fourfold import Act, Agent, Executor, Limits, Planner, Reflector, ToolCall, Verifier, tool
+from fourfold.history import RELAY
 from fourfold.strategies import (
     LATS,
     Auto,
@@ -17,16 +18,20 @@ from fourfold.strategies import (
 )
 from fourfold.testing import ScriptedModel, call
 from simulation.interceptors import INTERCEPTORS
-from simulation.world import tool_named
+from simulation.world import EFFECTS, EXTERNAL, tool_named
 
-HELPER = "helper"
+FRONT, HEIR, HELPER = "front", "heir", "helper"
 LIMITS = {
     "roomy": Limits(steps=20),
     "few steps": Limits(steps=3),
     "few calls": Limits(steps=12, tool_calls=3),
     "narrow": Limits(steps=12, concurrency=1, calls_per_turn=2),
     "brief": Limits(steps=12, seconds=4.9),
+    "short memory": Limits(steps=20, context_tokens=900),
 }
+# So many that the model calls tools by way of the search. A planner's search needs a thread.
+CATALOGUE = [tool(lambda: None, name=f"t{n}", description="Idle. " * 250) for n in range(21)]
+SEARCHING = ("react", "reflexion", "branches")
 
 
 @dataclass(frozen=True)
@@ -38,21 +43,32 @@ class Setup:
     approvals: frozenset[str]
     interceptors: tuple[str, ...]
     limits: str
+    has_catalogue: bool
     instructions: str = "Be brief."
     removed: frozenset[str] = frozenset()
 
 
-def build(setup, world, *, helper=None, **settings):
-    """With a `helper`, the agent has a sub-agent of that setup, and they share their tools."""
-    mind = Mind(world, [*setup.tools, *[HELPER] * bool(helper)])
-    approvals = () if setup.strategy == "lats" else setup.approvals
+def team(setups, world, store):
+    """The front agent. It may have a sub-agent, and an heir that can hand the conversation back."""
+    others = [build(HELPER, setups[HELPER], world).as_tool()] if setups[HELPER] else []
+    if setups[HEIR] and setups[FRONT].strategy != "lats":
+        back = Agent(ScriptedModel(), name=FRONT).as_handoff()
+        others.append(build(HEIR, setups[HEIR], world, [*others, back]).as_handoff())
+    return build(FRONT, setups[FRONT], world, others, store=store)
+
+
+def build(agent, setup, world, others=(), **settings):
+    """Agents that have a tool of one name share it."""
+    catalogue = CATALOGUE if setup.has_catalogue and setup.strategy in SEARCHING else ()
+    mind = Mind(agent, world, [*setup.tools, *[other.name for other in others]], bool(catalogue))
+    approvals, absent = setup.approvals, setup.removed
+    if setup.strategy == "lats":  # A search waits for nobody.
+        approvals, absent = (), {*absent, *EXTERNAL}
     tools = [
         tool_named(name, world.currency, name in approvals and name != "note")
         for name in dict.fromkeys((*setup.tools, *["charge"] * ("order" in setup.tools)))
-        if name not in setup.removed
+        if name not in absent
     ]
-    if helper:
-        tools.append(build(helper, world, name=HELPER).as_tool())
     roles = [
         Planner(model=mind.model(mind.think_or_plan)),
         Executor(model=mind.model(mind.think)),
@@ -62,7 +78,8 @@ def build(setup, world, *, helper=None, **settings):
     return Agent(
         mind.model(mind.think),
         instructions=setup.instructions,
-        tools=tools,
+        name=agent,
+        tools=[*tools, *others, *catalogue],
         strategy=STRATEGIES[setup.strategy](mind.names),
         actors=[*roles, *[INTERCEPTORS[name] for name in setup.interceptors]],
         limits=LIMITS[setup.limits],
@@ -73,20 +90,26 @@ def build(setup, world, *, helper=None, **settings):
 class Mind:
     """Says random things. Each role has a model of its own, so no prompt is read."""
 
-    def __init__(self, world, names):
-        self._world, self._dice, self.names = world, world.dice, names
+    def __init__(self, agent, world, names, searches):
+        self._agent, self._world, self._dice = agent, world, world.dice
+        self.names, self._searches = names, searches
 
     def model(self, speak):
         async def turn(request):
+            self._world.referee.dialogue.shown(self._agent, request.history)
+            said = speak(request)
+            for written in said if isinstance(said, list) else ():
+                request.listener.call(written)
             await self._world.pause()
-            return speak(request)
+            return said
 
         return ScriptedModel(turn, record=False)
 
     def think(self, request):
         if not request.use_tools or self._dice.random() < 0.4:
             return "Done."
-        return [self._call() for _ in range(self._dice.choice((1, 1, 2, 3)))]
+        calls = [self._call() for _ in range(self._dice.choice((1, 1, 2, 3)))]
+        return [_relayed(made) if self._searches else made for made in calls]
 
     def think_or_plan(self, request):
         if request.schema is None:
@@ -109,14 +132,18 @@ class Mind:
 
     def _call(self):
         dice = self._dice
-        if (name := dice.choice(self.names)) == HELPER:
-            return call(HELPER, task="Help")
+        if (name := dice.choice(self.names)) not in EFFECTS:
+            return call(name, **_arguments(name))
         spelling = dice.choice(({}, {}, {}, {"currency": "usd"}, {"currency": "eur"}))
         return call(name, amount=dice.choice((1, 1, 1, 1, "1", 1.0, 2, 2, "some")), **spelling)
 
 
+def _relayed(made):
+    return ToolCall(name=RELAY, arguments={"name": made.name, "arguments": made.arguments})
+
+
 def _arguments(name):
-    return {"task": "Help"} if name == HELPER else {"amount": 1}
+    return {HELPER: {"task": "Help"}, FRONT: {}, HEIR: {}}.get(name, {"amount": 1})
 
 
 def flow(names):

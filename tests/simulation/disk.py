@@ -43,6 +43,12 @@ class Disk(MemoryStore):
         await self._travel()
         return await super().decision(key, approval_id)
 
+    async def decide(self, *decision):
+        await self._travel()
+        standing = await super().decide(*decision)
+        await self._travel()
+        return standing
+
     async def turns(self, *conversation):
         await self._travel()
         return await super().turns(*conversation)

@@ -1,8 +1,8 @@
 """What must hold. The referee judges by the world and the stored bytes, not by the runtime's word.
 
 1. No write of unknown outcome is made again without a check or a person.
-2. Nothing denied or undecided runs.
-3. An approved call is never lost.
+2. Nothing denied or undecided runs, and of an edited call only the edit.
+3. An approved call is never lost, and neither is an outside answer.
 4. `result.writes` agrees with the world.
 5. The live state equals the resumed state after every entry.
 """
@@ -14,6 +14,7 @@ from fourfold import ActionStarted, Approval, Event, Observation
 from fourfold.messages import Halted, RunEntered
 from fourfold.messages.base import is_within
 from fourfold.state.fold import RunState
+from simulation.dialogue import Dialogue
 from simulation.world import EFFECTS, Call, World, plain
 
 
@@ -27,6 +28,11 @@ class Question:
     answer: bool | None = None
     is_open: bool = True
     """False once it is answered, or the run has turned an answer down."""
+    edit: dict | None = None
+
+    @property
+    def arguments(self):
+        return self.edit or self.asked.arguments
 
     @property
     def place(self):
@@ -35,7 +41,8 @@ class Question:
 
 class Referee:
     def __init__(self, dice, mishaps):
-        self.world = World(dice, mishaps, self.entering)
+        self.world = World(dice, mishaps, self)
+        self.dialogue = Dialogue(self.expect)
         self.faults = []
         """Collected, since the runtime would catch what a tool or a store raises."""
         self.questions = {}
@@ -69,6 +76,7 @@ class Referee:
         for call in self.world.calls:
             call.recorded |= call.place[0] == key.run_id and 0 < call.answered_at < events[-1].seq
         for event in events:
+            self.dialogue.stored(event)
             if isinstance(event, ActionStarted) and event.effect != "read":
                 self.world.intend(event)
             elif isinstance(event, Approval):
@@ -82,9 +90,15 @@ class Referee:
         new = Question(asked, self._subjects.get((asked.meta.run_id, asked.id)))
         for old in self.questions.values():
             is_same = (old.place, old.about) == (new.place, new.about)
-            is_same &= old.asked.arguments == asked.arguments
+            is_same &= old.arguments == asked.arguments or asked.kind == "external"
             self.expect(not is_same, 3, f"the question at {asked.meta.path} is asked anew")
         self.questions[asked.meta.run_id, asked.id] = new
+        if asked.kind == "external" and EFFECTS[asked.tool]:  # From here on anyone may make it.
+            call = self.world.call_at(new.place)
+            self.expect(call and not call.entered, 1, f"{asked.tool} goes out with no intent")
+            if call:
+                self._no_repeat(call, "")
+                call.entered = True
 
     def reload(self, run_id, entries):
         """As a new process would. Whatever the last one heard and did not store is lost."""
@@ -110,6 +124,12 @@ class Referee:
             self._no_repeat(call, ctx.idempotency_key)
             self._has_consent(call, ctx.tools[what[0]].approval)
 
+    def reading(self, run_id, name, amount, is_needed):
+        """A read that starts early has no place in the run yet."""
+        granted = [q for q in self.questions.values() if q.answer and q.place[0] == run_id]
+        approved = [(q.asked.tool, plain(q.arguments)["amount"]) for q in granted]
+        self.expect(not is_needed or (name, amount) in approved, 2, f"{name} was not approved")
+
     def _no_repeat(self, call, key):
         made = [c for c in self.world.calls if c.entered and c.what[0] == call.what[0]]
         if EFFECTS[call.what[0]] == "idempotent":
@@ -134,16 +154,14 @@ class Referee:
             if question.place[0] == call.place[0] and not question.about
             if question.asked.tool == call.what[0]
         ]
-        same = [q for q in asked if plain(q.asked.arguments) == plain(call.start.call.arguments)]
+        same = [q for q in asked if plain(q.arguments) == plain(call.start.call.arguments)]
         if is_needed or any(question.place == call.place for question in asked):
             is_approved = any(q.answer and q.place == call.place for q in same)
             self.expect(is_approved, 2, f"{call} was not approved")
             return
         entered = max(e.seq for e in self.journals[call.place[0]] if isinstance(e, RunEntered))
         if any(q.asked.seq < entered for q in same):  # A later one may have raced the call.
-            alike = [
-                q for q in asked if self.world.what(q.asked.tool, q.asked.arguments) == call.what
-            ]
+            alike = [q for q in asked if self.world.what(q.asked.tool, q.arguments) == call.what]
             self.expect(any(q.answer for q in alike), 2, f"{call} goes round a question")
 
     def ended(self, result):

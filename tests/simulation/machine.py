@@ -22,9 +22,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from fourfold import ConfigurationError, ConflictError, ReplayError, StoreError
+from fourfold import ConfigurationError, ConflictError, ReplayError, StoreError, UnknownRunError
 from fourfold.messages import ActionEnded, ActionStarted, Approval, Decided
-from simulation.deployment import LIMITS, STRATEGIES, Setup, build
+from simulation.deployment import FRONT, HEIR, HELPER, LIMITS, STRATEGIES, Setup, team
 from simulation.disk import Disk
 from simulation.interceptors import INTERCEPTORS
 from simulation.invariants import Referee
@@ -54,8 +54,12 @@ def setups(strategies):
         approvals=some(EFFECTS).map(frozenset),
         interceptors=some(INTERCEPTORS, 0, 2).map(tuple),
         limits=st.sampled_from(["roomy"] * 4 + list(LIMITS)),
+        has_catalogue=st.sampled_from([False] * 4 + [True]),
     )
 
+
+OTHER_AGENT = st.none() | setups([name for name in STRATEGIES if name != "lats"])
+VERDICTS = [True, False, "edit"]
 
 MOMENTS = [kind.stored_prefix() for kind in (ActionStarted, ActionEnded, Approval, Decided)]
 STORE_TROUBLE = ("crash", "outage", "hiccup")
@@ -81,16 +85,18 @@ class Simulation(RuleBasedStateMachine):
     @initialize(
         seed=st.integers(0, 2**32),
         setup=setups(list(STRATEGIES)),
-        helper=st.none() | setups([name for name in STRATEGIES if name != "lats"]),
+        helper=OTHER_AGENT,
+        heir=OTHER_AGENT,
+        is_chatty=st.booleans(),
         mishaps=some(MISHAPS, 1, 4),
         latency=st.sampled_from([0, 0.125]),
         trouble=TROUBLE,
     )
-    def begin(self, seed, setup, helper, mishaps, latency, trouble):
+    def begin(self, seed, setup, helper, heir, is_chatty, mishaps, latency, trouble):
         self.referee = Referee(random.Random(seed), mishaps)
         self.world = self.referee.world
         self.disk = Disk(latency, self.referee)
-        self.setup, self.helper = setup, helper
+        self.setups, self.is_chatty = {FRONT: setup, HELPER: helper, HEIR: heir}, is_chatty
         self.next_turn(trouble)
 
     # Users
@@ -113,19 +119,36 @@ class Simulation(RuleBasedStateMachine):
     def cancel(self, trouble):
         self.process(self.agent.cancel(self.run_id), trouble)
 
+    @precondition(lambda self: self.state in ("running", "waiting", "error"))
+    @rule()
+    def send(self):
+        self.loop.run_until_complete(self._send())
+
+    async def _send(self, delay=0):
+        await asyncio.sleep(delay)
+        text = self.referee.dialogue.new_message(self.run_id)
+        message = self.referee.dialogue.messages[text]
+        with suppress(StoreError):  # Nobody knows whether it is in.
+            try:
+                await self.agent.send(self.run_id, text)
+                message.is_accepted = True
+            except (ConflictError, UnknownRunError):
+                self.referee.expect(not message.was_shown, 6, f"{text} came, and was refused")
+                message.is_accepted = False
+
     # Approvers
 
     @precondition(lambda self: self.open_questions)
-    @rule(says=st.lists(st.sampled_from([True, False, None]), min_size=1, max_size=3))
+    @rule(says=st.lists(st.sampled_from([*VERDICTS, None]), min_size=1, max_size=3))
     def answer(self, says):
-        """Approve, deny or leave each question. Whether a call happened is answered truthfully."""
+        """Grant, edit, deny or leave each question. Whether a call happened is told truthfully."""
         for question, yes in zip(self.open_questions, says * 99, strict=False):
             if yes is not None:
                 self.loop.run_until_complete(self._answer(question, yes))
         self.open_questions = [q for q in self.open_questions if q.is_open]
 
     @precondition(lambda self: self.open_questions)
-    @rule(yes=st.booleans(), trouble=TROUBLE)
+    @rule(yes=st.sampled_from(VERDICTS), trouble=TROUBLE)
     def answer_all_and_resume(self, yes, trouble):
         self.answer([yes])
         self.resume(trouble)
@@ -136,9 +159,19 @@ class Simulation(RuleBasedStateMachine):
             if call := question.about:
                 await self.agent.settle(*ids, happened=call.applied)
                 question.answer, call.settled = call.applied, True
+                return
+            if not yes:
+                await self.agent.deny(*ids)
+            elif question.asked.kind == "external":
+                await self.agent.answer(*ids, self.referee.dialogue.new_answer(question.place))
             else:
-                await (self.agent.approve if yes else self.agent.deny)(*ids)
-                question.answer = yes
+                edit = {"amount": self.world.dice.choice((1, 2, 3))} if yes == "edit" else None
+                edit = edit and question.asked.arguments | edit
+                await self.agent.approve(*ids, arguments=edit)
+                question.edit = edit
+            question.answer = bool(yes)
+            if question.asked.kind == "external" and (call := self.world.call_at(question.place)):
+                call.applied, call.settled = question.answer, True
 
     # Operators
 
@@ -154,31 +187,33 @@ class Simulation(RuleBasedStateMachine):
     )
     def deploy(self, change, currency):
         self.world.currency = currency
-        self.setup = replace(self.setup, **change)
-        self.helper = self.helper and replace(self.helper, **change)
+        self.setups = {name: old and replace(old, **change) for name, old in self.setups.items()}
         vars(self).pop("agent", None)
 
     @cached_property
     def agent(self):
-        agent = build(self.setup, self.world, helper=self.helper, store=self.disk)
+        agent = team(self.setups, self.world, self.disk)
         self.referee.holding = agent.registry.holding
         return agent
 
     # One process, from its start to its end
 
     def process(self, work, trouble):
-        self.has_lacked_tools |= bool(self.setup.removed)
+        self.has_lacked_tools |= bool(self.setups[FRONT].removed)
         self.loop.run_until_complete(self._process(work, trouble))
 
     async def _process(self, work, trouble):
         async with self.agent, asyncio.timeout(LONGEST_RUN):
             caller = asyncio.create_task(work)
             timers = self._arrange(caller, *trouble) if trouble else []
+            delays = self.world.dice.choices(range(24), k=self.world.dice.choice((0, 1, 1, 2)))
+            senders = [asyncio.create_task(self._send(n / 8)) for n in delays if self.is_chatty]
             await asyncio.wait([caller])
             for timer in timers:
                 timer.cancel()
             while left := asyncio.all_tasks() - {asyncio.current_task()}:
                 await asyncio.wait(left)
+            await asyncio.gather(*senders)
         if not caller.cancelled():
             if error := caller.exception():
                 self._is_expected(error, trouble)
@@ -226,6 +261,8 @@ class Simulation(RuleBasedStateMachine):
             self.referee.reload(run_id, await self.disk.read(record.key))
             if result := await self.agent.result(run_id):
                 self.referee.ended(result)
+                if result.status != "waiting":
+                    self.referee.dialogue.ended(result, await self.agent.history("c"))
         (latest,) = await self.disk.runs(limit=1)
         self.run_id, self.state = latest.key.run_id, latest.state
         self.open_questions = [

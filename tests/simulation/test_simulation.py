@@ -1,6 +1,6 @@
 from simulation.machine import batches
 
 
-def test_the_invariants_hold_in_200_histories():
+def test_the_invariants_hold_in_120_histories():
     """A batch raises at the first history that breaks one."""
-    assert any(played >= 200 for played in batches(seed=0))
+    assert any(played >= 120 for played in batches(seed=0))

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from functools import cache
 
-from fourfold import Act, ActionStarted, Context, ToolCall, ToolError, tool
+from fourfold import Act, ActionStarted, Context, ToolCall, ToolContext, ToolError, tool
 
 TIMEOUT = 10
 MISHAPS = (
@@ -26,8 +26,11 @@ EFFECTS = {
     "note": None,
     "look": "read",
     "order": "write",
+    "ask": None,
+    "ship": "write",
 }
 """`book` has a check, `note` declares nothing, and `order` first asks for a `charge`."""
+EXTERNAL = ("ask", "ship")
 
 
 def plain(arguments):
@@ -66,7 +69,7 @@ class Call:
 
 
 class World:
-    def __init__(self, dice, mishaps, on_entry):
+    def __init__(self, dice, mishaps, referee):
         self.dice = dice
         self.calls = []
         self.currency = "usd"
@@ -74,7 +77,7 @@ class World:
         self.spent_keys = set()
         """The idempotency keys with which a call is known to have succeeded."""
         self._fates = ["fine", *mishaps]
-        self._on_entry = on_entry
+        self.referee = referee
 
     def what(self, name, arguments):
         return name, plain(arguments)["amount"], arguments.get("currency", self.currency)
@@ -82,12 +85,15 @@ class World:
     def intend(self, start):
         self.calls.append(Call(start, self.what(start.call.name, start.call.arguments)))
 
+    def call_at(self, place):
+        return next((call for call in reversed(self.calls) if call.place == place), None)
+
     async def pause(self):
         await asyncio.sleep(self.dice.choice((0, 0, 0.25, 1)))
 
     async def change(self, ctx, what):
-        call = next((c for c in reversed(self.calls) if c.place == (ctx.run_id, ctx.path)), None)
-        self._on_entry(ctx, what, call)
+        call = self.call_at((ctx.run_id, ctx.path))
+        self.referee.entering(ctx, what, call)
         call.entered, call.key = True, ctx.idempotency_key
         fate = self.dice.choice(self._fates)
         await self.pause()
@@ -126,16 +132,26 @@ def tool_named(name, currency, approval):
     """Every call has an `amount`, so a model has few to choose from and often repeats one."""
 
     async def run(ctx: Context, amount: int, currency: str = currency, stamp: str = ""):
-        if EFFECTS[name] == "read":
-            return await ctx.deps.pause()
         if name == "order":
             await ctx.ask(Act(call=ToolCall(name="charge", arguments={"amount": amount})))
         return await ctx.deps.change(ctx, (name, amount, currency))
 
+    async def read(ctx: ToolContext, amount: int, currency: str = currency, stamp: str = ""):
+        """It can start early, and its result is worth clearing."""
+        ctx.deps.referee.reading(ctx.run_id, name, amount, approval)
+        await ctx.deps.pause()
+        return "A row. " * 200
+
     async def check(ctx: Context, amount: int, currency: str):
         return await ctx.deps.check((name, amount, currency))
 
-    verify = check if name == "book" else None
+    if name in EXTERNAL:
+        return tool(read, name=name, effect=EFFECTS[name], external=True)
     return tool(
-        run, name=name, effect=EFFECTS[name], verify=verify, approval=approval, timeout=TIMEOUT
+        read if EFFECTS[name] == "read" else run,
+        name=name,
+        effect=EFFECTS[name],
+        verify=check if name == "book" else None,
+        approval=approval,
+        timeout=TIMEOUT,
     )
