@@ -12,7 +12,7 @@ override TASK := $(value TASK)
 export TASK
 MAKEOVERRIDES :=
 
-.PHONY: demo test test-backends test-cluster test-live drill drill-restarts simulate soak fuzz bench lint setup constraints
+.PHONY: demo test test-backends test-cluster test-live drill drill-restarts simulate soak fuzz bench lint docs setup constraints
 
 demo: $(VENV)/.demo
 	@printf %s "$$TASK" | $(BIN)/fourfold run -
@@ -64,12 +64,17 @@ lint: setup
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports
 
+# Builds the manual into site/. A broken link or anchor fails it.
+docs: $(VENV)/.docs
+	$(BIN)/zensical build --clean
+	@echo "To read it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory site"
+
 setup: $(VENV)/.dev
 
 # For maintainers, after a change of dependencies. It needs uv, and keeps the pins that still fit.
 constraints:
 	uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
-		--group dev --no-header --no-annotate --output-file constraints.txt
+		--group dev --group docs --no-header --no-annotate --output-file constraints.txt
 
 $(VENV)/pyvenv.cfg:
 	$(or $(PYTHON),$(error fourfold needs Python 3.11 or later: name it with PYTHON=/path/to/python)) -m venv $(VENV)
@@ -87,3 +92,7 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(VENV)/.pip
 $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/.pip
 	$(INSTALL) -e '.[all]' --group dev
 	@touch $@ $(VENV)/.demo
+
+$(VENV)/.docs: pyproject.toml constraints.txt | $(VENV)/.pip
+	$(INSTALL) --group docs
+	@touch $@

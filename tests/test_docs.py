@@ -15,6 +15,7 @@ from fourfold.testing import ScriptedServer
 
 BLOCK = re.compile(r"^( *)(`{3,})python\b.*?\n(.*?)^\1\2", re.MULTILINE | re.DOTALL)
 PAGES = [*ROOT.glob("README.md"), *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES.remove(ROOT / "docs/tutorial.md")  # Its blocks build on each other: see test_tutorial.py.
 
 # Each block gets a fresh process, forked from one that has already paid for the slow imports.
 PROCESSES = multiprocessing.get_context("forkserver")
