@@ -2,8 +2,8 @@
 
 python examples/research_agent.py [--model anthropic:claude-opus-5-6] [--folder DIR --task TEXT]
 
-Needs the `rag` extra. The first run downloads the embedding model (90 MB). Without --model the plan
-is scripted, the searches are real, and the table quotes the best passage of each.
+Needs the `rag` extra. The first run downloads the embedding model (480 MB). Without --model the
+plan is scripted, the searches are real, and the table quotes the best passage of each.
 """
 
 import argparse
@@ -15,7 +15,6 @@ from pathlib import Path
 
 from fourfold import Agent
 from fourfold.models import Model, ModelRequest
-from fourfold.support.values import json_in
 from fourfold.testing import ScriptedModel
 from fourfold.tools.retrieval import Index
 
@@ -46,7 +45,7 @@ def scripted() -> Model:
         shown = "\n".join(m.text for m in request.history if m.role == "user")
         # The searches run at once, so their results come in any order.
         results = [shown.split(query)[-1].split("Result: ")[1] for query in QUESTIONS.values()]
-        best = [next(json_in(result))[0] for result in results]
+        best = [json.JSONDecoder().raw_decode(result)[0][0] for result in results]
         rows = [
             f"| {topic} | {passage['text']} | {passage['source']} |"
             for topic, passage in zip(QUESTIONS, best, strict=True)

@@ -315,17 +315,9 @@ class AnthropicReader(Reader):
         read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
         thought = count("output_tokens_details", {}).get("thinking_tokens") or 0
         sent = count("input_tokens", 0) + read + written
-        origin = self.origin if native else ""
-        return Reply(
-            AssistantMessage(text=text, calls=calls, origin=origin, native=native),
-            outcome,
-            self.usage(sent, count("output_tokens", 0), read, written, thought),
-            problem,
-            "\n\n".join([b["thinking"] for b in blocks if b.get("thinking")]),
-            str(self.model),
-            str(self.response_id),
-            self.finish_reason,
-        )
+        usage = self.usage(sent, count("output_tokens", 0), read, written, thought)
+        reasoning = "\n\n".join([b["thinking"] for b in blocks if b.get("thinking")])
+        return self.replied(self.message(text, calls, native), outcome, usage, problem, reasoning)
 
     def _replayable(self, calls: Sequence[ToolCall], stop: Stop) -> list[Json] | None:
         """The blocks as they came, up to the first one that may not go back."""

@@ -340,17 +340,8 @@ class ChatReader(Reader):
             cache.get("cache_write_tokens") or 0,
             (counts.get("completion_tokens_details") or {}).get("reasoning_tokens") or hidden,
         )
-        origin = self.origin if native else ""
-        return Reply(
-            AssistantMessage(text=text, calls=calls, origin=origin, native=native or None),
-            stop,
-            usage,
-            problem or refusal,
-            "".join(self._reasoning),
-            str(self.model),
-            str(self.response_id),
-            self.finish_reason,
-        )
+        message, reasoning = self.message(text, calls, native), "".join(self._reasoning)
+        return self.replied(message, stop, usage, problem or refusal, reasoning)
 
 
 def _extend(items: list[Any], fragments: list[Any]) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from fourfold.errors import ModelError
-from fourfold.history import Media, ToolResult
-from fourfold.models.base import Listener, ModelRequest, Reply, Usage
+from fourfold.history import AssistantMessage, Media, ToolCall, ToolResult
+from fourfold.models.base import Listener, ModelRequest, Reply, Stop, Usage
 from fourfold.models.calls import RawCall, accept_calls
 from fourfold.models.failures import failure
 from fourfold.models.prices import Tariff
@@ -182,6 +182,16 @@ class Reader(ABC):
             cost=cost,
             cache_savings=0 if uncached is None or cost is None else uncached - cost,
         )
+
+    def message(self, text: str, calls: tuple[ToolCall, ...], native: Any) -> AssistantMessage:
+        origin = self.origin if native else ""
+        return AssistantMessage(text=text, calls=calls, origin=origin, native=native or None)
+
+    def replied(
+        self, message: AssistantMessage, stop: Stop, usage: Usage, problem: str, reasoning: str
+    ) -> Reply:
+        names = str(self.model), str(self.response_id), self.finish_reason
+        return Reply(message, stop, usage, problem, reasoning, *names)
 
     def is_complete(self) -> bool:
         return self.ended

@@ -30,6 +30,10 @@ class FallbackModel(Model):
         self.context_window = min(windows, default=None)
         self.clears_results = all(model.clears_results for model in self.models)
 
+    def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
+        costs = [model.cost_of(input_tokens, output_tokens) for model in self.models]
+        return None if None in costs else max(filter(None, costs), default=0)
+
     async def open(self) -> None:
         await self.keep(*self.models)
         self._measure()  # A local model knows its window only once it is loaded.

@@ -24,7 +24,6 @@ from fourfold.models.transport import Transport, connect
 from fourfold.support.lifecycle import LoopLocal
 
 T = TypeVar("T")
-_OWN_FIELDS = {"messages", "system", "tools", "tool_choice", "stream"}
 
 
 class RemoteModel(Model):
@@ -35,6 +34,8 @@ class RemoteModel(Model):
     """The module that the model's own client needs."""
     _headers: ClassVar[dict[str, str]] = {}
     """Those that the dialect needs."""
+    _own_fields = frozenset(("messages", "system", "tools", "tool_choice", "stream"))
+    """Those of a request that `extra` may not set."""
     _clearing_headers: dict[str, str] | None = None
     per_loop = True
     _transport = LoopLocal[Transport]()
@@ -58,7 +59,7 @@ class RemoteModel(Model):
             raise ConfigurationError("a model needs a name")
         if not (timeout and timeout > 0):
             raise ConfigurationError("timeout is a number of seconds above 0")
-        if clash := _OWN_FIELDS.intersection(extra or ()):
+        if clash := self._own_fields.intersection(extra or ()):
             raise ConfigurationError(f"extra= may not set {', '.join(sorted(clash))}")
         endpoint = address.endpoint(path, headers)
         self.name, self.provider = name, address.provider.label

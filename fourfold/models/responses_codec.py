@@ -217,17 +217,8 @@ class ResponsesReader(Reader):
             cache.get("cache_write_tokens") or 0,
             (counts.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
         )
-        origin = self.origin if native else ""
-        return Reply(
-            AssistantMessage(text=text, calls=calls, origin=origin, native=native),
-            stop,
-            usage,
-            problem or refusal,
-            reasoning,
-            str(self.model),
-            str(self.response_id),
-            self.finish_reason,
-        )
+        message = self.message(text, calls, native)
+        return self.replied(message, stop, usage, problem or refusal, reasoning)
 
     def _output(self) -> list[Json]:
         """The last event's items, unless it leaves some out. Reasoning is taken from the stream

@@ -6,14 +6,12 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from fourfold.errors import ConfigurationError
 from fourfold.models.address import Address
 from fourfold.models.prices import Prices
 from fourfold.models.providers import OPENAI
 from fourfold.models.remote import RemoteModel
 from fourfold.models.responses_codec import ResponsesEncoder, ResponsesReader
 
-_OWN_FIELDS = {"input", "instructions", "previous_response_id", "conversation", "background"}
 _has_tool_search = re.compile(r"gpt-(5\.[4-9]|[6-9])(?!.*nano)").match
 _has_no_reasoning = re.compile(r"(ft:)?(chat)?gpt-[34]").match
 
@@ -34,6 +32,10 @@ class OpenAIResponsesModel(RemoteModel):
         tool_search: Whether the server searches many tools. By default it does where it can.
         extra: More fields for each request. None removes a field.
     """
+
+    _own_fields = RemoteModel._own_fields.union(
+        ("input", "instructions", "previous_response_id", "conversation", "background")
+    )
 
     def __init__(
         self,
@@ -56,8 +58,6 @@ class OpenAIResponsesModel(RemoteModel):
         headers: Mapping[str, str] | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
-        if clash := _OWN_FIELDS.intersection(extra or ()):
-            raise ConfigurationError(f"extra= may not set {', '.join(sorted(clash))}")
         super().__init__(
             name,
             Address.of(OPENAI, base_url, api_key),

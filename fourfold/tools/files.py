@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import stat
@@ -13,17 +12,16 @@ from pathlib import PurePosixPath
 from typing import Annotated
 
 from pydantic import Field
-from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from fourfold.support.values import shorten
 from fourfold.tools.folder import Folder, Text
+from fourfold.tools.line_patterns import matcher
 from fourfold.tools.tool import Tool, ToolError, tool
 
 PAGE_CHARS = 30_000  # Under `Limits.result_chars`, so that a page is not paged again.
 PAGE_ENTRIES = 500
 MAX_MATCHES = 100
 MAX_SEARCHED_LINE = 10_000
-MAX_PATTERN_SIZE = 2000
 SEARCH_SECONDS = 10
 _UNSEARCHED = ("node_modules", "__pycache__")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -114,7 +112,7 @@ class _Files:
         found: list[str] = []
         skipped: list[str] = []
         try:
-            for match in self._matches(_matcher(pattern), path, glob, skipped):
+            for match in self._matches(matcher(pattern), path, glob, skipped):
                 if len(found) == MAX_MATCHES:
                     found.append(f"[There are over {MAX_MATCHES} matches. Narrow the search.]")
                     break
@@ -227,30 +225,6 @@ def _only_place(old: str, text: Text, path: str) -> int:
 
 def _line_at(offset: int, text: Text) -> int:
     return text.content.count("\n", 0, offset) + 1
-
-
-def _matcher(pattern: str) -> Callable[[str], bool]:
-    """pydantic's Rust engine takes time linear in the text, where `re` can take years."""
-    if _unrolled_size(pattern) > MAX_PATTERN_SIZE:  # Time is also linear in this.
-        raise ToolError("The pattern's {n} counts are too large. Use * or + instead.")
-    try:
-        schema = core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")
-        return SchemaValidator(schema).isinstance_python
-    except SchemaError as error:
-        raise ToolError(f"The pattern cannot be used: {str(error).splitlines()[-1]}") from None
-
-
-def _unrolled_size(pattern: str) -> int:
-    """An upper estimate of a pattern's length with its counted repeats written out."""
-    plain = re.sub(r"\\[xuUpP]\{\w*\}|\\.", "a", pattern)
-    size, factors = len(plain), []
-    for single, counts in re.findall(r"([\w\].-]?)\{([\d\s,]+)\}", plain):
-        count = max(1, *(int(n or 0) for n in "".join(counts.split()).split(",")))
-        if single:
-            size += count
-        else:
-            factors.append(count)
-    return size * math.prod(factors)
 
 
 def _require_time(deadline: float) -> None:

@@ -26,9 +26,7 @@ def best_matches(specs: Sequence[ToolSpec], query: str, count: int) -> list[Tool
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE tools USING fts5(name, use, inputs, tokenize=porter)")
         db.executemany("INSERT INTO tools(rowid, name, use, inputs) VALUES (?, ?, ?, ?)", rows)
-        found = db.execute(
-            _BEST, (" OR ".join(terms_of(_HUMP.sub(" ", query))) or '""', count)
-        ).fetchall()
+        found = db.execute(_BEST, (" OR ".join(terms_of(_HUMP.sub(" ", query))), count)).fetchall()
     return [*named, *[specs[at] for (at,) in found if specs[at] not in named]][:count]
 
 

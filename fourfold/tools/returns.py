@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -12,6 +13,7 @@ from pydantic import TypeAdapter
 from fourfold.support.values import Json
 
 _DEEPEST = 4
+_MOST_PIECES = 1000  # Types that refer to each other unfold into millions.
 
 
 def return_schema(fn: Callable[..., Any]) -> Json:
@@ -24,19 +26,30 @@ def return_schema(fn: Callable[..., Any]) -> Json:
         return {}
 
 
-def outline(schema: Any, root: Json | None = None, depth: int = 0) -> str:
-    """Such as {id: integer, items: [string]}."""
+def outline(schema: Json) -> str:
+    """Such as {id: integer, items: [string]}. Of a large one, only the beginning."""
+    return "".join(islice(_pieces(schema, schema.get("$defs") or {}, 0), _MOST_PIECES))
+
+
+def _pieces(schema: Any, definitions: Json, depth: int) -> Iterator[str]:
+    if isinstance(schema, dict) and isinstance(reference := schema.get("$ref"), str):
+        schema = definitions.get(reference.rpartition("/")[2])
     if not isinstance(schema, dict) or depth > _DEEPEST:
-        return "any"
-    root = root or schema
-    if isinstance(reference := schema.get("$ref"), str):
-        return outline(root.get("$defs", {}).get(reference.rpartition("/")[2]), root, depth)
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return " | ".join(outline(option, root, depth + 1) for option in options)
-    if fields := schema.get("properties"):
-        return (
-            "{" + ", ".join(f"{k}: {outline(v, root, depth + 1)}" for k, v in fields.items()) + "}"
-        )
-    if "items" in schema:
-        return f"[{outline(schema['items'], root, depth + 1)}]"
-    return str(schema.get("type", "any"))
+        yield "any"
+    elif "$ref" in schema:  # References may form a ring.
+        yield from _pieces(schema, definitions, depth + 1)
+    elif options := schema.get("anyOf") or schema.get("oneOf"):
+        for at, option in enumerate(options):
+            yield from [" | "] * bool(at)
+            yield from _pieces(option, definitions, depth + 1)
+    elif fields := schema.get("properties"):
+        for at, (name, inner) in enumerate(fields.items()):
+            yield f"{', ' if at else '{'}{name}: "
+            yield from _pieces(inner, definitions, depth + 1)
+        yield "}"
+    elif "items" in schema:
+        yield "["
+        yield from _pieces(schema["items"], definitions, depth + 1)
+        yield "]"
+    else:
+        yield str(schema.get("type", "any"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -16,6 +15,7 @@ from fourfold.errors import ConfigurationError
 from fourfold.support.lifecycle import Resource
 from fourfold.support.values import Json, canonical, digest, shorten
 from fourfold.tools.callback import Callback, fixed_keywords
+from fourfold.tools.docstrings import documentation
 from fourfold.tools.meaning import without_stamps
 from fourfold.tools.portable import portable_schema
 from fourfold.tools.returns import outline, return_schema
@@ -24,12 +24,6 @@ from fourfold.tools.spellings import Shape
 
 Effect = Literal["read", "idempotent", "write"]
 Approver = Literal["approver", "owner"]
-_PARAMETER_NOTES = re.compile(
-    r"^(Args|Arguments|Parameters|Params):\n(\n*[ \t].*\n)+"  # Google
-    r"|^Parameters\n-+\n(\n*(?!.*\n-+\n)(\S.*\n)(\n*[ \t].*\n)+)+"  # NumPy
-    r"|^[:@](param|type) .*\n([ \t].*\n)*",  # Sphinx, Epydoc
-    re.MULTILINE,
-)
 
 
 class ToolError(Exception):
@@ -300,7 +294,7 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     is_object = not (inspect.isroutine(named) or inspect.isclass(named))
     if is_object and inspect.isfunction(method := type(named).__call__) and method.__doc__:
         named = named if hasattr(named, "__wrapped__") else method
-    description, notes = _documentation(inspect.getdoc(named) or "")
+    description, notes = documentation(inspect.getdoc(named) or "")
     options.setdefault("description", description)
     signature = Callback(fn)
     if fixed_keywords(fn):  # Or else the model could choose them after all.
@@ -308,16 +302,3 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     parameters, validate = from_signature(name, signature, notes)
     settings: dict[str, Any] = {**options}
     return Tool(name=name, fn=fn, parameters=parameters, validator=validate, **settings)
-
-
-def _documentation(docstring: str) -> tuple[str, dict[str, str]]:
-    """The description, and the note on each parameter."""
-    if "\n" not in docstring:
-        return docstring, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(docstring)
-    notes = {p.arg_name: p.description for p in parsed.params if p.description}
-    # The parser's own description would drop examples, warnings and all that follows the notes.
-    description = _PARAMETER_NOTES.sub("", f"{docstring}\n") if notes else docstring
-    return re.sub(r"\n{3,}", "\n\n", description).strip(), notes

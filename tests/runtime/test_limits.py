@@ -4,8 +4,19 @@ from itertools import count
 import pytest
 from support import observations
 
-from fourfold import Actor, Agent, ConfigurationError, Context, Limits, ModelError, Request, tool
-from fourfold.models import ModelRequest
+from fourfold import (
+    Actor,
+    Agent,
+    ConfigurationError,
+    Context,
+    Limits,
+    ModelError,
+    Request,
+    Verifier,
+    tool,
+)
+from fourfold.models import FallbackModel, ModelRequest
+from fourfold.strategies import LATS
 from fourfold.testing import Raw, ScriptedModel, ScriptedServer, call
 
 
@@ -123,3 +134,19 @@ async def test_a_token_limit_holds_when_the_server_reports_no_usage():
     async with ScriptedServer(reply) as server:
         result = await Agent(server.chat(), tools=[ping], limits=Limits(tokens=5000)).run("go")
     assert result.reason == "token_limit" and len(server.requests) <= 5
+
+
+async def test_requests_to_a_fallback_model_overlap_under_a_cost_limit_with_room():
+    both = asyncio.Barrier(2)
+
+    async def together(request):
+        await both.wait()
+        return "Done."
+
+    model = FallbackModel(ScriptedModel(together, price=0.01), ScriptedModel(price=0.02))
+    agent = Agent(model, strategy=LATS(children=2, model_weight=0), limits=Limits(cost=1))
+    agent = agent.replace(actors=[Verifier(check=lambda answer: True)])
+    async with asyncio.timeout(60):
+        assert (await agent.run("go")).status == "completed"
+    assert model.cost_of(1, 1) == 0.02
+    assert FallbackModel(model, ScriptedModel(price=None)).cost_of(1, 1) is None
