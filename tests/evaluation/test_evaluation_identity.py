@@ -28,7 +28,11 @@ REMOTE = {
 SAME_ANSWERS = {"api_key", "client", "retries", "patience", "timeout", "headers", "prices"}
 # For each class: its usual arguments, changes that matter, and arguments that need not.
 CLASSES = {
-    AnthropicModel: ({"name": "m"}, REMOTE | {"effort": "low", "cache": False}, SAME_ANSWERS),
+    AnthropicModel: (
+        {"name": "m"},
+        REMOTE | {"effort": "low", "cache": False, "tool_search": True},
+        SAME_ANSWERS,
+    ),
     OpenAIChatModel: (
         {"name": "m", "max_tokens": 5, "limit_field": "max_tokens"},
         REMOTE
@@ -37,7 +41,9 @@ CLASSES = {
     ),
     OpenAIResponsesModel: (
         {"name": "m"},
-        REMOTE | {"effort": "low", "summary": "auto", "temperature": 0.5, "enforce_schema": False},
+        REMOTE
+        | {"effort": "low", "summary": "auto", "temperature": 0.5, "enforce_schema": False}
+        | {"tool_search": True},
         SAME_ANSWERS,
     ),
     LocalModel: (
@@ -80,6 +86,7 @@ CLASSES = {
             "output_type": int,
             "limits": Limits(steps=3),
             "guard": None,
+            "always_loaded": ["*"],
             "input_guardrails": [lambda text: None],
             "output_guardrails": [lambda text: None],
         },
