@@ -12,6 +12,9 @@ uv pip install --quiet --compile-bytecode --reinstall-package fourfold --python 
 python=$venvs/fourfold/bin/python
 cd benchmarks
 
+# A miss is reported, and the rest still runs.
+$python bill/run.py "$venvs" --seed 7 -m tuned | $python bill/targets.py || true
+
 ours="fourfold fourfold-chat fourfold-responses fourfold+aiohttp"
 floors="sdk-post+aiohttp httpx+aiohttp aiohttp"
 $python run.py --venvs "$venvs" --json "$venvs/steps.json" \
@@ -21,7 +24,7 @@ $python run.py --venvs "$venvs" --json "$venvs/steps.json" \
 $python run.py --venvs "$venvs" --json "$venvs/durable.json" -w durable disk \
     -c fourfold fourfold+aiohttp langgraph-delta+aiohttp pydantic-ai+aiohttp
 for results in steps durable; do
-    $python targets.py "$venvs/$results.json" || true  # A miss is reported, and the rest still runs.
+    $python targets.py "$venvs/$results.json" || true
 done
 
 $python scale.py
@@ -32,5 +35,6 @@ $python limits.py
 $python durable.py "$FOURFOLD_TEST_POSTGRES"
 $python large_store.py
 $python service.py
+$python features.py
 $python retrieval.py
 $python fleet.py "$venvs"

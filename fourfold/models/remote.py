@@ -30,7 +30,7 @@ class RemoteModel(Model):
     _reader: Callable[[ModelRequest, str, Tariff], Reader]
     _encode: Callable[[ModelRequest], bytes]
     _origin: str
-    _library = "httpx_aiohttp"
+    _library = "fourfold.models.httpx_client"
     """The module that the model's own client needs."""
     _headers: ClassVar[dict[str, str]] = {}
     """Those that the dialect needs."""

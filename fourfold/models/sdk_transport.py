@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from http.cookiejar import CookieJar
 from typing import Any
 
 import aiohttp
@@ -17,7 +18,6 @@ from fourfold.models.endpoint import Endpoint
 from fourfold.models.failures import connection_failure
 from fourfold.models.transport import (
     CONNECT_SECONDS,
-    NoCookies,
     Transport,
     aiohttp_errors,
     pool,
@@ -44,6 +44,8 @@ class SdkTransport(Transport):
         self._path = endpoint.path
         # Cloud clients move fields of the body into the URL, and middleware may read it.
         self._takes_bytes = type(client) is anthropic.AsyncAnthropic and not client.middleware
+        if self._takes_bytes:  # Joining these for each request costs a twentieth of a step.
+            self._path = str(client.base_url).rstrip("/") + endpoint.path
 
     async def post(self, body: bytes, reader: Reader, headers: dict[str, str] | None) -> None:
         try:
@@ -88,6 +90,13 @@ class SdkTransport(Transport):
             await self._client.close()
 
 
+class _NoCookies(CookieJar):
+    """Runs belong to different users, so one run's cookies must not reach another."""
+
+    def extract_cookies(self, response: object, request: object) -> None:
+        pass
+
+
 def _own_client(address: Address, endpoint: Endpoint, timeout: float) -> Any:
     def session() -> aiohttp.ClientSession:
         return pool(str(client.base_url), httpx2.create_ssl_context)
@@ -113,7 +122,7 @@ def _own_client(address: Address, endpoint: Endpoint, timeout: float) -> Any:
             max_retries=0,
             open_telemetry=False,
             http_client=anthropic.DefaultAioHttpClient(
-                transport=bridge, cookies=NoCookies(), follow_redirects=False
+                transport=bridge, cookies=_NoCookies(), follow_redirects=False
             ),
         )
     except anthropic.AnthropicError as error:

@@ -7,7 +7,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from http.cookiejar import CookieJar
 from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -102,25 +101,15 @@ def aiohttp_errors(*others: type[Exception]) -> tuple[type[Exception], ...]:
     return aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, *others
 
 
-class NoCookies(CookieJar):
-    """Runs belong to different users, so one run's cookies must not reach another."""
-
-    def extract_cookies(self, response: object, request: object) -> None:
-        pass
-
-
 class HttpxTransport(Transport):
     def __init__(self, client: Any, url: str, headers: dict[str, str], timeout: float) -> None:
         import httpx
 
         self._owned = client is None
         if client is None:
-            import httpx_aiohttp
+            from fourfold.models.httpx_client import own_client
 
-            # The session does the verifying; `verify` only spares the bridge an unused context.
-            session = pool(url, httpx.create_ssl_context)
-            bridge = httpx_aiohttp.AiohttpTransport(client=session, verify=False)
-            client = httpx.AsyncClient(transport=bridge, cookies=NoCookies())
+            client = own_client(pool(url, httpx.create_ssl_context))
         self._client: httpx.AsyncClient = client
         self._url, self._headers = httpx.URL(url), httpx.Headers(headers)
         self._timeout = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))

@@ -164,8 +164,9 @@ class AgentParts(Resource):
 
     def find_tool(self, agent: str, name: str) -> Tool | None:
         """`agent` is a sub-agent's name, or empty for this one, as in the journal."""
-        everyone = (*self.team.values(), *self.sub_agents())
-        among = [parts for parts in everyone if parts.name == agent] if agent else [self]
+        if not agent:
+            return self.tools.get(name)
+        among = [p for p in (*self.team.values(), *self.sub_agents()) if p.name == agent]
         return next((parts.tools[name] for parts in among if name in parts.tools), None)
 
     async def system_prompt(self, deps: Any) -> str:

@@ -35,8 +35,9 @@ class CallKeys:
     """A call takes the key of the first that meant the same. Earlier writes are read with today's
     tools, so a deploy that changes a schema does not make them look new."""
 
-    def __init__(self, writes: Writes, find: FindTool) -> None:
+    def __init__(self, writes: Writes, find: FindTool, entered: int) -> None:
         self._writes = writes
+        self._entered = entered
         self._find = find
         self._asked: dict[tuple[str, str], str] = {}
         self._made: dict[Tool, dict[str, dict[str, Action]]] = {}
@@ -72,7 +73,9 @@ class CallKeys:
         for action in actions[self._read_up_to.get(tool, 0) :]:
             start = action.start
             if start.call.name == tool.name:
-                today = meanings_of(tool, start.call, start.asked or start.call)
+                is_recent = start.seq >= self._entered and not action.is_inherited
+                is_read = is_recent and self._find(start.meta.agent, tool.name) is tool
+                today = () if is_read else meanings_of(tool, start.call, start.asked or start.call)
                 for meaning in (start.meaning, *start.aliases, *today):
                     made.setdefault(meaning, {}).setdefault(start.key, action)
         self._read_up_to[tool] = len(actions)

@@ -51,10 +51,10 @@ class ActiveRun:
         self.tracing = tracing
         self.metrics = journal.audience.metrics
         self.mode = mode
-        self.keys = CallKeys(self.state.writes, find_tool)
         self.voice = Voice(journal.audience, journal.key.run_id)
         self.entered = journal.next_seq
         """Entries numbered below this are from earlier processes."""
+        self.keys = CallKeys(self.state.writes, find_tool, self.entered)
         self.recorded: dict[str, int] = {}
         """By path: where the journal has a reply that this process has not yet replayed."""
         self.replayed: set[str] = set()
