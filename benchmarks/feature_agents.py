@@ -57,7 +57,7 @@ def tool_search(number):
     tools = [
         tool(read.fn, name=f"read_{n}", description=about, effect="read") for n in range(number)
     ]
-    search = call("search_tools", query="read 7")
+    search = call("search_for_tools", query="read 7")
     found = call("call_found_tool", name="read_7", arguments={"n": 1})
     return agent(then_done(search, found), tools=tools)
 
@@ -128,10 +128,14 @@ def file_edit(kilobytes):
 
 
 def plan(size):
-    steps = [{"step_id": n, "action": "read", "params": {"n": n, "size": 2000}} for n in range(size)]
+    steps = [
+        {"step_id": n, "action": "read", "params": {"n": n, "size": 2000}} for n in range(size)
+    ]
 
     def turn(request):
-        return json.dumps(steps) if "Plan the work" in request.history.messages[-1].text else "Done."
+        return (
+            json.dumps(steps) if "Plan the work" in request.history.messages[-1].text else "Done."
+        )
 
     return agent(turn, tools=[read], strategy="plan-execute")
 
