@@ -99,7 +99,9 @@ class View:
             self._line("thought", thought.reasoning, thought, "dim")
         self._reasoned = False
         self._calls.clear()
-        self._say(thought.text, thought)
+        # A model without native tool calls has its thought for the text of a call too.
+        is_shown = thought.calls and thought.reasoning.endswith(thought.text)
+        self._say("" if is_shown else thought.text, thought)
         if thought.problem:
             self._line("retry", thought.problem, thought)
 

@@ -27,6 +27,21 @@ When you have the answer, reply in exactly this form:
 
 Thought: why you are done
 Final Answer: the answer"""
+# Its tools do jobs that no real tool does, because a model would prefer them to the real ones.
+_EXAMPLE = """\
+A request may take several steps, one in each reply. Never guess a value that a tool can give.
+Here is an example, with tools that you do not have, for "Where does Ember's rider live?":
+
+Thought: First, I need to get Ember's rider with rider_of.
+Action: rider_of
+Action Input: {"dragon": "Ember"}
+Observation: Sir Kay
+Thought: The rider is Sir Kay. Next, I need to get the castle with find_castle.
+Action: find_castle
+Action Input: {"knight": "Sir Kay"}
+Observation: Greymoor
+Thought: The castle is Greymoor. That answers the request.
+Final Answer: Ember's rider, Sir Kay, lives at Greymoor."""
 _LAST_TURN = 'No tool may be used now. Reply with "Final Answer:" and what you have.'
 
 _MARKER = re.compile(
@@ -73,7 +88,7 @@ def _as_text(request: ModelRequest) -> History:
         f"- {spec.name}: {spec.description}\n  Arguments: {dumps(spec.parameters).decode()}"
         for spec in history.tools.specs
     )
-    system = f"{history.system}\n\nYou have these tools:\n{tools}\n\n{_FORMAT}".lstrip()
+    system = f"{history.system}\n\nYou have these tools:\n{tools}\n\n{_FORMAT}\n\n{_EXAMPLE}"
     messages: list[ChatMessage] = []
     closing = [] if request.use_tools else [UserMessage(text=_LAST_TURN)]
     for message in map(_written, [*history, *closing]):
@@ -83,7 +98,7 @@ def _as_text(request: ModelRequest) -> History:
             messages[-1] = UserMessage(text=text, media=media + message.media)
         else:
             messages.append(message)
-    return History(messages, system=system)
+    return History(messages, system=system.lstrip())
 
 
 def _written(message: ChatMessage) -> UserMessage | AssistantMessage:
@@ -138,6 +153,7 @@ def _read(reply: Reply, request: ModelRequest) -> Reply:
     sections, invented = _sections(reply.message.text)
     acted = next((i for i, (kind, _) in enumerate(sections) if kind.startswith("action")), None)
     thought = "\n".join(t for kind, t in sections[:acted] if kind in ("", "thought") and t)
+    reasoning = "\n".join(filter(None, (reply.reasoning, thought)))
     raw = _actions(sections)
     # The limit does no harm if all that it cut was made up.
     stop: Stop = "answer" if reply.stop == "truncated" and invented else reply.stop
@@ -147,9 +163,8 @@ def _read(reply: Reply, request: ModelRequest) -> Reply:
         calls, stop, problem = accept_calls(raw, stop, request, has_text=False)
         if calls:
             message = AssistantMessage(text=thought, calls=calls)
-            return replace(reply, message=message, stop=stop)
+            return replace(reply, message=message, stop=stop, reasoning=reasoning)
     elif acted is None and sections[-1][0] == "final answer":
-        reasoning = "\n".join(filter(None, (reply.reasoning, thought)))
         message = AssistantMessage(text=sections[-1][1])
         return replace(reply, message=message, stop=stop, reasoning=reasoning)
     elif acted is None and thought and not request.use_tools:

@@ -315,8 +315,17 @@ class Tracing:
             attributes["gen_ai.response.id"] = reply.response_id
         attributes["gen_ai.response.finish_reasons"] = (reply.finish_reason or reply.stop,)
         if self._settings.capture_content and not is_private:
-            attributes["gen_ai.output.messages"] = self._messages([reply.message])
+            attributes["gen_ai.output.messages"] = self._output(reply)
         span.set_attributes(attributes)
+
+    def _output(self, reply: Reply) -> str:
+        message, parts = reply.message, []
+        if reply.reasoning:
+            parts.append({"type": "reasoning", "content": self._content(reply.reasoning)})
+            if message.calls and reply.reasoning.endswith(message.text):
+                message = message.but(text="")
+        parts += islice(self._parts(message), _PARTS_PER_MESSAGE)
+        return to_json([{"role": message.role, "parts": parts}]).decode()
 
     def _messages(self, messages: Sequence[ChatMessage]) -> str:
         """Each part is cut by itself, so that the whole stays valid JSON."""

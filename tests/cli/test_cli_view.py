@@ -3,6 +3,7 @@ import io
 
 from fourfold import Agent, tool
 from fourfold.cli.view import View
+from fourfold.models import TextProtocol
 from fourfold.testing import ScriptedModel, ScriptedServer, Streamed, call
 
 
@@ -26,6 +27,12 @@ async def test_markup_and_escapes_stay_text():
     assert not set(output) & set("\x1b\x07\x9b\r\u202e")
     assert output.count(r"[/bold] [red]x :smile: \x1b[2J") == 3  # Task, result and answer.
     assert output.splitlines().count("  status completed") == 1
+
+
+async def test_a_written_thought_is_shown_once_as_a_thought():
+    action = 'Thought: Why.\nAction: echo\nAction Input: {"text": "a"}'
+    output = await shown(TextProtocol(ScriptedModel(action, "Final Answer: a")), tools=[echo])
+    assert [line.split() for line in output.splitlines() if "Why." in line] == [["thought", "Why."]]
 
 
 async def test_guard_verification_and_unknown_cost():

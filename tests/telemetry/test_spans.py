@@ -17,6 +17,7 @@ from fourfold import (
     TextDelta,
     tool,
 )
+from fourfold.models import TextProtocol
 from fourfold.testing import Raw, ScriptedModel, ScriptedServer, call
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -185,6 +186,15 @@ async def test_all_content_passes_redact_and_a_broken_one_lets_none_through(trac
     await run_with_canaries(traces.settings(capture_content=True, redact=redact))
     assert traces.named("execute_tool fail")
     assert "CANARY" not in traces.dump()
+
+
+async def test_a_written_thought_is_the_reasoning_of_its_span(traces):
+    model = ScriptedModel("Thought: Why.\nAction: look\nAction Input: {}", "Final Answer: done")
+    settings = traces.settings(capture_content=True)
+    await Agent(TextProtocol(model), tools=[look], telemetry=settings).run("go")
+    [message] = json.loads(traces.named("chat scripted")[0].attributes["gen_ai.output.messages"])
+    thought, made = message["parts"]
+    assert (thought, made["name"]) == ({"type": "reasoning", "content": "Why."}, "look")
 
 
 async def test_long_content_is_cut_and_messages_stay_json(traces):
