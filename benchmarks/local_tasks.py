@@ -11,17 +11,27 @@ from local_sets import Task
 from local_sets.one_step import ONE_TOOL, SEVEN_TOOLS
 from local_sets.several_steps import SEVERAL_STEPS
 
-from fourfold import Agent, Limits, Verifier
+from fourfold import Agent, Limits, Result, Verifier
 from fourfold.models import LocalModel, Model, Usage
 from fourfold.strategies import NAMED
 
 SETS = {"one-tool": ONE_TOOL, "seven-tools": SEVEN_TOOLS, "several-steps": SEVERAL_STEPS}
 
 
+def describe(task: Task, result: Result) -> str:
+    usage = result.usage
+    calls = [(step.action.name, step.action.arguments) for step in result.steps if step.action]
+    return (
+        f"  {'solved' if task.is_solved(result) else 'missed'} ({usage.requests} requests, "
+        f"{usage.input_tokens} in, {usage.cache_read_tokens} cached, {usage.output_tokens} out): "
+        f"{task.text} -> {calls} -> {result.output[:80]!r}"
+    )
+
+
 async def measure(
     model: Model, tasks: list[Task], strategy: str, *, check: bool, max_steps: int
 ) -> str:
-    """Run the tasks, print those that were missed, and return the totals."""
+    """Run the tasks, print each as it ends, and return the totals."""
     solved, usage, start = 0, Usage(), time.perf_counter()
     for task in tasks:
         agent = Agent(
@@ -33,11 +43,8 @@ async def measure(
         )
         result = await agent.run(task.text)
         usage += result.usage
-        if task.is_solved(result):
-            solved += 1
-        else:
-            calls = [(s.action.name, s.action.arguments) for s in result.steps if s.action]
-            print(f"  missed: {task.text} -> {calls} -> {result.output[:80]!r}", flush=True)
+        solved += task.is_solved(result)
+        print(describe(task, result), flush=True)
     seconds = (time.perf_counter() - start) / len(tasks)
     return (
         f"{solved} of {len(tasks)} solved, {usage.requests} requests, "
@@ -52,7 +59,7 @@ async def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--strategy", nargs="+", choices=NAMED, default=["react"])
     parser.add_argument("--check", action="store_true", help="verify answers by the task's value")
-    parser.add_argument("--max-steps", type=int, default=8, help="model requests for one task")
+    parser.add_argument("--max-steps", type=int, default=20, help="model requests for one task")
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
     async with LocalModel(options.source, threads=options.threads) as model:

@@ -30,6 +30,15 @@ def with_items(schema: Json) -> Json:
     return completed
 
 
+def for_a_grammar(schema: Json) -> Json:
+    """Objects have only their listed properties. A small model would add others without end."""
+
+    def close(node: Json) -> Json:
+        return {"additionalProperties": False, **node} if node.get("properties") else node
+
+    return with_items(_each(schema, close))
+
+
 def enforceable(schema: Json) -> Json | None:
     """The schema for strict mode, in which every property is required, or None if it has none."""
 

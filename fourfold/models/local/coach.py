@@ -1,15 +1,16 @@
 """Tool use for models whose chat template has none: examples, and a grammar for every reply.
 
-Each reply is one JSON object, `{"tool": ..., "arguments": ...}` or `{"answer": ...}`. llama.cpp
-enforces its schema while sampling, so a call always names a real tool and fits its parameters.
+Each reply is one line of JSON: a thought, then a call or the answer. llama.cpp enforces its schema
+while sampling, so a call always names a real tool and fits its parameters. The calls for a request
+and their results all stand in one turn of the assistant, because a small model takes any turn of
+the user for a cue to answer.
 """
 
 from __future__ import annotations
 
 import json
 import re
-import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,43 +20,61 @@ from fourfold.history import (
     AssistantMessage,
     ChatMessage,
     History,
-    ToolCall,
     ToolResults,
     ToolSpec,
     UserMessage,
 )
-from fourfold.models.base import Listener, Model, ModelRequest, Reply
+from fourfold.models.base import Listener, ModelRequest, Reply, Stop
+from fourfold.models.calls import accept_calls
 from fourfold.models.local import examples
+from fourfold.models.local.writer import Turn, Writer
+from fourfold.models.openai_schema import for_a_grammar
 from fourfold.support.values import Json, shorten
 
+_HOW = (
+    "Solve each request step by step, with only those of its tools that it needs. "
+    "Never guess a value that a tool can give."
+)
+_THOUGHT = {"type": "string", "maxLength": 300}
 _PAGER = "read_result"
 _FILLER = frozenset({"the", "for", "and", "with", "from", "that", "this", "what", "its", "are"})
 
 
-async def complete(wire: Model, request: ModelRequest, *, tiny: bool) -> Reply:
-    """One reply from `wire`, which sees only plain text and a schema."""
+async def complete(writer: Writer, request: ModelRequest, *, tiny: bool) -> Reply:
     history = request.history
     tools = offered(history, tiny=tiny) if request.use_tools else []
     if not tools:
-        return await _answer(wire, request)
-    menu = "\n".join([examples.TOOLS, *map(_signature, tools)])
-    system = f"{history.system}\n\nUse a tool to answer each request.\nTools:\n{menu}".lstrip()
-    prompt = History(_as_text([*examples.TURNS, *history], wrap=True), system=system)
-    listener = Listener() if request.schema else _AnswerListener(request.listener)
-    reply = await wire.complete(ModelRequest(prompt, schema=actions(tools), listener=listener))
+        return await _answer(writer, request)
+    shown = examples.ONE_STEP if tiny else examples.SEVERAL_STEPS
+    # What changes least comes first, because llama.cpp reads only what follows a cached start.
+    turns = [
+        ("system", f"{_HOW}\n\n{history.system}".strip()),
+        *[turn for example in shown for turn in _worked(example)],
+        _menu(map(_signature, tools)),
+        *_in_lines(history),
+    ]
+    listener = _Unwrapper(request.listener, tells_answer=not request.schema)
+    reply = await writer.write(turns, listener, json_schema=for_a_grammar(_actions(tools)))
     action = _parse(reply.message.text)
-    if "tool" not in action and request.schema:
-        typed = await _answer(wire, request)
-        return replace(typed, usage=typed.usage + reply.usage)
-    if "tool" in action and reply.stop == "answer":
-        call = ToolCall(name=action["tool"], arguments=action["arguments"], id=secrets.token_hex(8))
-        return replace(reply, message=AssistantMessage(calls=(call,)), stop="tool_calls")
-    return replace(reply, message=AssistantMessage(text=action.get("answer", "")))
+    thought = action.get("thought", "")
+    if "answer" not in action:
+        raw = [("", action.get("tool"), action.get("arguments"))]
+        stop: Stop = "tool_calls" if reply.stop == "answer" else reply.stop
+        calls, stop, problem = accept_calls(raw, stop, request, has_text=False)
+        message = AssistantMessage(text=thought if calls else "", calls=calls)
+        return replace(reply, message=message, stop=stop, problem=problem, reasoning=thought)
+    if request.schema:
+        typed = await _answer(writer, request)
+        return replace(typed, usage=typed.usage + reply.usage, reasoning=thought)
+    return replace(reply, message=AssistantMessage(text=action["answer"]), reasoning=thought)
 
 
-async def _answer(wire: Model, request: ModelRequest) -> Reply:
-    prompt = History(_as_text(request.history.messages, wrap=False), system=request.history.system)
-    return await wire.complete(replace(request, history=prompt))
+async def _answer(writer: Writer, request: ModelRequest) -> Reply:
+    history = request.history
+    turns = [("system", history.system)] if history.system else []
+    turns += [turn for message in history for turn in _in_prose(message)]
+    grammar = {"json_schema": for_a_grammar(request.schema)} if request.schema else {}
+    return await writer.write(turns, request.listener, **grammar)
 
 
 def offered(history: History, *, tiny: bool) -> list[ToolSpec]:
@@ -81,25 +100,22 @@ def _signature(tool: ToolSpec) -> str:
     return f"{tool.name}({', '.join(tool.parameters.get('properties', ()))}): {summary}"
 
 
-def actions(tools: Sequence[ToolSpec]) -> Json:
-    """The schema of a reply: a call of one of `tools`, or an answer."""
+def _actions(tools: Sequence[ToolSpec]) -> Json:
+    """The schema of a reply: a thought, then a call of one of `tools` or an answer."""
     calls = [
-        _object(tool={"const": tool.name}, arguments={"$ref": f"#/$defs/{tool.name}"})
+        _object(
+            thought=_THOUGHT, tool={"const": tool.name}, arguments={"$ref": f"#/$defs/{tool.name}"}
+        )
         for tool in tools
     ]
     return {
-        "anyOf": [*calls, _object(answer={"type": "string"})],
+        "anyOf": [*calls, _object(thought=_THOUGHT, answer={"type": "string"})],
         "$defs": {tool.name: _moved(tool.parameters, f"#/$defs/{tool.name}") for tool in tools},
     }
 
 
 def _object(**properties: Json) -> Json:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+    return {"type": "object", "properties": properties, "required": list(properties)}
 
 
 def _moved(schema: Json, root: str) -> Any:
@@ -107,18 +123,50 @@ def _moved(schema: Json, root: str) -> Any:
     return json.loads(json.dumps(schema).replace('"$ref": "#', f'"$ref": "{root}'))
 
 
-def _as_text(messages: Sequence[ChatMessage], *, wrap: bool) -> Iterator[ChatMessage]:
-    for message in messages:
-        if isinstance(message, ToolResults):
-            yield UserMessage(text="\n".join(f"Result: {r.text}" for r in message.results))
-        elif isinstance(message, UserMessage):
-            yield message
-        elif message.calls or wrap:
-            calls: list[Json] = [{"tool": c.name, "arguments": c.arguments} for c in message.calls]
-            lines = [json.dumps(a, ensure_ascii=False) for a in calls or [{"answer": message.text}]]
-            yield AssistantMessage(text="\n".join(lines))
+def _menu(signatures: Iterable[str]) -> Turn:
+    return "user", "\n".join(["Tools:", *signatures])
+
+
+def _worked(example: examples.Example) -> Iterator[Turn]:
+    yield _menu(example.tools)
+    yield "user", f"Request: {example.request}"
+    for thought, tool, arguments, result in example.steps:
+        yield _line(thought=thought, tool=tool, arguments=arguments)
+        yield "assistant", _result(result)
+    yield _line(thought=example.thought, answer=example.answer)
+
+
+def _in_lines(history: History) -> Iterator[Turn]:
+    for message in history:
+        if isinstance(message, UserMessage):
+            yield "user", f"Request: {message.text}" if message.by == "user" else message.text
+        elif isinstance(message, ToolResults):
+            yield from [
+                ("assistant", _result(result.text, result.is_error)) for result in message.results
+            ]
+        elif not message.calls:
+            yield _line(thought=examples.DONE, answer=message.text)
         else:
-            yield message.portable()
+            for call in message.calls:
+                yield _line(thought=message.text, tool=call.name, arguments=call.arguments)
+
+
+def _in_prose(message: ChatMessage) -> Iterator[Turn]:
+    if isinstance(message, ToolResults):
+        yield from [("user", _result(result.text, result.is_error)) for result in message.results]
+    elif isinstance(message, AssistantMessage) and message.calls:
+        yield from [_line(tool=call.name, arguments=call.arguments) for call in message.calls]
+    else:
+        yield message.role, message.text
+
+
+def _line(**action: object) -> Turn:
+    return "assistant", json.dumps(action, ensure_ascii=False)
+
+
+def _result(text: str, is_error: bool = False) -> str:
+    """Indented, so that no line of it passes for one that the model wrote."""
+    return ("Result: Error: " if is_error else "Result: ") + "\n  ".join(text.splitlines())
 
 
 def _parse(text: str) -> Json:
@@ -129,16 +177,20 @@ def _parse(text: str) -> Json:
         return {}
 
 
-class _AnswerListener(Listener):
-    """Passes on an answer's text as it arrives, without the JSON around it."""
+class _Unwrapper(Listener):
+    """Passes on the thought and the answer as they arrive, without the JSON around them."""
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, listener: Listener, *, tells_answer: bool) -> None:
+        self._tell = {"thought": listener.reasoning}
+        if tells_answer:
+            self._tell["answer"] = listener.text
         self._heard = ""
-        self._passed = 0
+        self._passed = dict.fromkeys(self._tell, 0)
 
     def text(self, piece: str) -> None:
         self._heard += piece
-        if fresh := _parse(self._heard).get("answer", "")[self._passed :]:
-            self._passed += len(fresh)
-            self._listener.text(fresh)
+        action = _parse(self._heard)
+        for field, tell in self._tell.items():
+            if fresh := action.get(field, "")[self._passed[field] :]:
+                self._passed[field] += len(fresh)
+                tell(fresh)

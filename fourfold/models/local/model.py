@@ -12,6 +12,7 @@ from fourfold.models.base import Model, ModelRequest, Reply
 from fourfold.models.chat_model import OpenAIChatModel
 from fourfold.models.local import coach
 from fourfold.models.local.server import Server, Settings, serve
+from fourfold.models.local.writer import Writer
 from fourfold.support.lifecycle import LoopLocal
 
 _TINY = 500_000_000  # Parameters.
@@ -97,7 +98,9 @@ class LocalModel(Model):
             if self.server.native_tools:
                 reply = await self._wire.complete(request)
             else:
-                reply = await coach.complete(self._wire, request, tiny=self._tiny)
+                assert self.max_tokens
+                writer = Writer(self.server, self._client, self.max_tokens, self._temperature)
+                reply = await coach.complete(writer, request, tiny=self._tiny)
         # llama.cpp names the model by its path, and a price list may know a hosted namesake.
         return replace(reply, model=self.name, usage=reply.usage.model_copy(update={"cost": 0.0}))
 

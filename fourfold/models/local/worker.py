@@ -58,6 +58,13 @@ def _serve(found: weights.Weights, settings: Settings, key: str, log: IO[bytes])
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
     params.offline, params.ui, params.endpoint_slots = True, False, False
     params.enable_reasoning = 0  # On a CPU, thinking takes minutes a step.
+    # Flash attention makes a CPU write more slowly.
+    params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
+    # An agent mostly repeats words from its prompt, and checking a guess is cheaper than writing.
+    params.speculative.types = [
+        xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE
+    ]
+    params.speculative.ngram_simple.size_n, params.speculative.ngram_simple.size_m = 3, 3
     params.cache_ram_mib = 1024
     params.sleep_idle_seconds = _IDLE_SECONDS
     params.verbosity = 1  # Errors only.
