@@ -299,12 +299,18 @@ class Agent(Generic[Output, Deps]):
             await decide(self.registry, self.registry.key(run_id, owner), verb, decided)
 
     async def send(
-        self, run_id: str, text: str, *, deps: Deps | None = None, owner: str | None = None
+        self,
+        run_id: str,
+        text: str,
+        *,
+        message_id: str | None = None,
+        deps: Deps | None = None,
+        owner: str | None = None,
     ) -> None:
-        """Add a user's message to a run that is working or waiting. `deps` are for input
-        guardrails."""
+        """Add a user's message to a run that is working or waiting. Sending a `message_id` again
+        adds nothing. `deps` are for input guardrails."""
         async with self.store:
-            await send(self.registry, self.registry.key(run_id, owner), text, deps)
+            await send(self.registry, self.registry.key(run_id, owner), text, deps, message_id)
 
     async def history(self, conversation: str, *, owner: str | None = None) -> list[ChatMessage]:
         """What was said in a conversation, with the agent's calls and their results."""

@@ -36,6 +36,12 @@ def placeholders(value: Any) -> Iterator[str]:
             yield from placeholders(part)
 
 
+def lone_placeholder(value: Any) -> str:
+    """Its name, if the value is one placeholder and nothing else."""
+    found = isinstance(value, str) and PLACEHOLDER.fullmatch(value)
+    return found[2] if found and not found[1] else ""
+
+
 def fill(value: Any, lookup: Lookup) -> Any:
     """A placeholder that stands alone keeps its value's type. `${x:-d}` has a default, and `$${x}`
     is the text `${x}`."""

@@ -167,8 +167,8 @@ class FleetAgent(Agent[Output, Deps]):
                 "objects cannot travel: on a fleet, model= is a name, and tools= are the agent's "
                 "own or external ones"
             )
-        if not start and (order.limits or options.get("model")):
-            raise ConfigurationError("on a fleet, a run keeps its model and its limits")
+        if not start and (order.limits or order.given != (None, None)):
+            raise ConfigurationError("on a fleet, a run keeps its model, its limits and its tools")
         if start:
             parts = self.parts.for_run(start.setup, order.given, drains=False)
             start = await screened_start(parts, key, start.but(has_deps=False), deps)
@@ -268,8 +268,8 @@ class Handle(Generic[Output]):
     async def cancel(self) -> Result[Output]:
         return await self.agent.cancel(self.run_id, owner=self.owner)
 
-    async def send(self, text: str) -> None:
-        await self.agent.send(self.run_id, text, owner=self.owner)
+    async def send(self, text: str, *, message_id: str | None = None, deps: Any = None) -> None:
+        await self.agent.send(self.run_id, text, message_id=message_id, deps=deps, owner=self.owner)
 
     async def answer(self, approval_id: str, result: Any, *, by: str | None = None) -> None:
         await self.agent.answer(self.run_id, approval_id, result, by=by, owner=self.owner)

@@ -62,6 +62,8 @@ class Setup(Frozen):
     tools: tuple[str, ...] | None = None
     """The names of the agent's own tools and toolsets that it keeps."""
     external: tuple[ToolSpec, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """The names of those external tools that take any arguments."""
     borrowed: tuple[str, ...] = ()
     """The names of other tools, which must be passed again on resume."""
 
@@ -196,6 +198,8 @@ class Approval(Event):
     kind: Literal["approval", "unknown_outcome", "external"] = "approval"
     approver: Approver = "approver"
     """Who may say yes in the service."""
+    editable: tuple[str, ...] | None = None
+    """The arguments that a person may change, if not all."""
 
 
 class Decided(Event):

@@ -48,8 +48,10 @@ class Given(NamedTuple):
     tools: Sequence[Tool | Toolset] | None = None
 
 
-def external_tool(spec: ToolSpec) -> Tool:
-    return Tool(**spec.definition, fn=lambda **_: None, external=True)
+def external_tool(spec: ToolSpec, *, checked: bool = True) -> Tool:
+    """A stranger's schema is only shown, since checking a call by it could take any time."""
+    made = Tool(**spec.definition, fn=lambda **_: None, external=True)
+    return made if checked else replace(made, parameters=made.shown_parameters, validator=dict)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -137,7 +139,10 @@ class AgentParts(Resource):
             parts.declared = given.tools
         elif setup.tools is not None:
             parts.declared = [tool for tool in self.declared if tool.name in setup.tools]
-            parts.declared += [external_tool(spec) for spec in setup.external]
+            parts.declared += [
+                external_tool(spec, checked=spec.name not in setup.unchecked)
+                for spec in setup.external
+            ]
         if lacking := set(setup.borrowed) - {tool.name for tool in given.tools or ()}:
             raise ConfigurationError(
                 "the run began with tools= that are never stored. "
@@ -195,6 +200,10 @@ async def _with_toolsets(fixed: list[Tool], toolsets: list[Toolset]) -> list[Too
     for toolset in toolsets:
         for tool in await toolset.tools():
             name = tool.name
+            if name in tools and tools[name].external:  # A front end may have chosen it.
+                raise ConfigurationError(
+                    f"an external tool has the name of {toolset.name}'s {name}"
+                )
             while name in tools:
                 name = f"{toolset.name}_{name}"
             tools[name] = tool if name == tool.name else replace(tool, name=name)

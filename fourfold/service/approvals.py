@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from fourfold.messages import Approval, Decided, Event, RunEntered, RunStarted
+from fourfold.runtime.runs.answers import answer_of, check_edit, check_verb
 from fourfold.runtime.runs.registry import checked_id
 from fourfold.service.access import User
 from fourfold.service.declared.agent_tool import INNER_RUN
 from fourfold.service.hub import Hub, Served
+from fourfold.service.redaction import with_unseen
 from fourfold.service.refusals import HttpError
 from fourfold.state.fold import RunState
 from fourfold.stores import RunRecord, decisions
+from fourfold.strategies.flow import Flow
 from fourfold.support.values import Json
 
-Verb = Literal["approve", "deny", "settle"]
+Verb = Literal["approve", "deny", "settle", "answer"]
 _READ = tuple(kind.stored_prefix() for kind in (RunStarted, RunEntered, Approval))
 _MAX_NAMESAKES = 20
 
@@ -25,6 +28,8 @@ class Answer:
     verb: Verb
     yes: bool
     reason: str = ""
+    arguments: Json | None = None
+    result: Any = None
 
 
 @dataclass(frozen=True)
@@ -35,27 +40,42 @@ class Question:
     parameters: Json
     """The run's."""
 
-    def require_right(self, user: User, answer: Answer) -> None:
-        """Whoever can reach a question may give the answer that makes no call."""
-        is_settling = answer.verb == "settle"
-        if answer.yes == is_settling:
-            return
-        if self.served.is_concealed_from(user):
-            raise HttpError(403, "You cannot see a hidden agent's call, so you cannot allow it.")
-        fits = is_settling == (self.approval.kind == "unknown_outcome")  # Or it is a conflict.
-        if fits and user.role == "user" and self.approval.approver != "owner":
-            raise HttpError(403, "Only an approver may allow this call.")
+    @property
+    def editable(self) -> tuple[str, ...] | None:
+        """The arguments that may change, if not all. What a flow fixes is the operator's."""
+        approval, first = self.approval, self.served.agent.parts
+        if approval.kind != "approval":
+            return ()
+        if (declared := self.served.declared) and (
+            declared.definition.is_flow or approval.meta.agent
+        ):
+            return approval.editable or ()  # A call that was stored in format 1 does not say.
+        for parts in (first, *first.team.values(), *first.sub_agents()):
+            if parts.name == (approval.meta.agent or first.name) and isinstance(
+                parts.strategy, Flow
+            ):
+                return parts.strategy.open_arguments(approval.tool)
+        return approval.editable
+
+    async def checked(self, user: User, answer: Answer) -> Decided:
+        """What would be recorded. Whoever can reach a question may deny it."""
+        approval, arguments = self.approval, answer.arguments
+        if answer.verb != "deny" and self.served.is_concealed_from(user):
+            raise HttpError(403, "You cannot see a hidden agent's call, so you can only deny it.")
+        check_verb(approval, answer.verb)
+        needs_approver = answer.verb in ("approve", "settle") and approval.approver != "owner"
+        if needs_approver and user.role == "user":
+            raise HttpError(403, f"Only an approver may {answer.verb} this call.")
+        if arguments is not None:
+            arguments, agent = with_unseen(arguments, approval), self.served.agent
+            limited = approval.but(editable=self.editable)
+            await check_edit(agent.registry, self.record.key, limited, arguments)
+        values = {"arguments": arguments, "result": answer.result}
+        return answer_of(approval.id, answer.yes, user.name, answer.reason, **values)
 
     async def decide(self, user: User, answer: Answer) -> None:
-        self.require_right(user, answer)
-        agent, (_, owner, run_id) = self.served.agent, self.record.key
-        ids = run_id, self.approval.id
-        if answer.verb == "settle":
-            await agent.settle(*ids, happened=answer.yes, by=user.name, owner=owner)
-        elif answer.verb == "deny":
-            await agent.deny(*ids, reason=answer.reason, by=user.name, owner=owner)
-        else:
-            await agent.approve(*ids, by=user.name, owner=owner)
+        _, owner, run_id = self.record.key
+        await self.served.agent.decide(run_id, owner, answer.verb, await self.checked(user, answer))
 
     async def decision(self) -> Decided | None:
         return await decisions.decision(self.served.agent.store, self.record.key, self.approval.id)
@@ -81,8 +101,14 @@ async def waiting(
     for record in page:
         if served := agents[record.key.agent]:
             parameters, state = await _read(hub, record)
-            questions += [Question(served, record, a, parameters) for a in state.approvals.pending]
+            pending = [a for a in state.approvals.pending if _is_for(user, record, a)]
+            questions += [Question(served, record, approval, parameters) for approval in pending]
     return questions, len(records) > limit
+
+
+def _is_for(user: User, record: RunRecord, approval: Approval) -> bool:
+    """An external call is part of the conversation, which approvers do not see."""
+    return approval.kind != "external" or record.key.owner == user.name
 
 
 async def _usable(hub: Hub, agent_id: str) -> Served | None:
@@ -103,15 +129,15 @@ async def find(hub: Hub, user: User, run_id: str, approval_id: str, owner: str |
     found = []
     for record in records:
         parameters, state = await _read(hub, record)
-        if record.key.owner and (approval := state.approvals.asked.get(approval_id)):
+        approval = state.approvals.asked.get(approval_id)
+        if record.key.owner and approval and _is_for(user, record, approval):
             found.append((record, approval, parameters))
     if len(found) > 1 or len(records) > _MAX_NAMESAKES:
         raise HttpError(409, "Several users have a run with this id, so give its `owner`.")
     if not found:
         raise HttpError(404, "There is no such run, or it has asked for no such approval.")
     served = await hub.served_or_gone(found[0][0].key.agent)
-    if served.is_gone:
-        raise HttpError(409, "This run's agent is gone, so the run can only be cancelled.")
+    served.require_present()
     return Question(served, *found[0])
 
 

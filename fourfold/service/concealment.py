@@ -33,7 +33,9 @@ async def concealed_events(events: AsyncIterable[Event]) -> AsyncGenerator[Event
 
 
 def concealed_approval(event: Approval) -> Approval:
-    return Approval(meta=_meta(event), id=event.id, kind=event.kind, tool="", arguments={})
+    return Approval(
+        meta=_meta(event), id=event.id, kind=event.kind, tool="", arguments={}, editable=()
+    )
 
 
 def _meta(event: Event) -> Meta:

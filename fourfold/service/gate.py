@@ -22,6 +22,8 @@ from fourfold.service.refusals import HttpError
 from fourfold.support.values import MAX_NESTING, nesting
 from fourfold.telemetry.logs import log
 
+PARTING = "fourfold.parting"
+"""In a request's scope: a function that may give a better response to a hang-up than a 503."""
 _OPEN_PATHS = ("/health", "/ready")
 _BODY_SECONDS = 60
 _SPARE_REQUESTS = 1000
@@ -100,9 +102,9 @@ class Gate:
             if not patience.expired():
                 raise
             if not last:
-                await self._refuse(request, HttpError(503, SHUTTING_DOWN))(
-                    request.scope, receive, send
-                )
+                parting = request.scope.get(PARTING)
+                refusal = self._refuse(request, HttpError(503, SHUTTING_DOWN))
+                await ((parting and await parting()) or refusal)(request.scope, receive, send)
             elif last.get("more_body") or last["type"] == "http.response.start":
                 await send({"type": "http.response.body"})
         finally:

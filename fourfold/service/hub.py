@@ -48,6 +48,10 @@ class Served:
     def has_memory(self) -> bool:
         return self.declared is None or self.declared.has_memory
 
+    def require_present(self) -> None:
+        if self.is_gone:
+            raise HttpError(409, "This run's agent is gone, so the run can only be cancelled.")
+
     def is_concealed_from(self, user: User) -> bool:
         if self.is_gone:  # It may have been hidden.
             return user.role != "superadmin"
@@ -187,9 +191,10 @@ class Hub(Resource):
         if sum([agent.in_flight for agent in self._agents()]) >= self.max_runs:
             raise HttpError(429, f"The service has its limit of {self.max_runs} runs in flight.")
 
-    async def deps(self, owner: str) -> Any:
-        made = self._deps(owner) if self._deps and not self._fleet else None
-        return await awaited(made)
+    async def deps(self, agent: Agent[Any, Any], owner: str) -> Any:
+        """A fleet's workers make their own, but input guardrails run here."""
+        is_needed = not self._fleet or agent.parts.input_guardrails
+        return await awaited(self._deps(owner)) if self._deps and is_needed else None
 
     async def start(
         self,
@@ -200,7 +205,7 @@ class Hub(Resource):
         **options: Any,
     ) -> str:
         """Launch a detached run, or with None for a task resume one."""
-        deps = await self.deps(owner)
+        deps = await self.deps(served.agent, owner)
         self.admit()
         return await served.agent.start(task, run_id=run_id, owner=owner, deps=deps, **options)
 
@@ -217,7 +222,7 @@ class Hub(Resource):
         return Served(self._placed(declared.agent), declared, registration)
 
     def _placed(self, agent: Agent[Any, Any]) -> Agent[Any, Any]:
-        agent.registry.deps_for = lambda owner: self.deps(owner or "")
+        agent.registry.deps_for = lambda owner: self.deps(agent, owner or "")
         return self._fleet.agent(agent) if self._fleet else agent
 
     async def served(self, agent_id: str) -> Served:

@@ -11,6 +11,7 @@ from fourfold.messages import (
     Approval,
     Briefing,
     Cleared,
+    Decided,
     Event,
     Halted,
     Inherited,
@@ -25,10 +26,13 @@ from fourfold.messages import (
     Verdict,
 )
 from fourfold.runtime.runs.crashes import SET_ASIDE
-from fourfold.state.result import Result
+from fourfold.service.refusals import HttpError
+from fourfold.state.result import EventT, Result
 from fourfold.state.wording import is_report, masked, without_prompts
+from fourfold.support.values import Json
 
 _MODELS_MISTAKES = ("", "unknown_tool", "invalid_arguments")
+_UNSEEN = "system_prompt"
 _FAILURES = {
     "error": "The run failed.",
     "tool_failed": "A tool failed.",
@@ -37,7 +41,7 @@ _FAILURES = {
 }
 
 
-def for_client(event: Event) -> Event:
+def for_client(event: EventT) -> EventT:
     changes = _changes(event)
     return event.model_copy(update=changes) if changes else event
 
@@ -45,6 +49,15 @@ def for_client(event: Event) -> Event:
 def result_for_client(result: Result[Any]) -> Result[Any]:
     events = [for_client(event) for event in result.events]
     return replace(result, events=events, **_ending(result))
+
+
+def with_unseen(edit: Json, approval: Approval) -> Json:
+    """A client's arguments for a call, with those that it was not shown as they were."""
+    shown = masked(approval.arguments, _UNSEEN)
+    unseen = {name: value for name, value in approval.arguments.items() if shown[name] != value}
+    if changed := [name for name in unseen if edit.get(name, shown[name]) != shown[name]]:
+        raise HttpError(400, f"{changed[0]} is not shown, so it cannot be changed.")
+    return edit | unseen
 
 
 def _changes(event: Event) -> dict[str, Any]:
@@ -57,8 +70,8 @@ def _changes(event: Event) -> dict[str, Any]:
                 "call": without_prompts(event.call),
                 "asked": event.asked and without_prompts(event.asked),
             }
-        case Approval():
-            return {"arguments": masked(event.arguments, "system_prompt")}
+        case Approval() | Decided():
+            return {"arguments": event.arguments and masked(event.arguments, _UNSEEN)}
         case Cleared():
             return {"earlier": ()}
         case Inherited():

@@ -10,8 +10,10 @@ from fourfold.errors import (
     StoreError,
     UnknownRunError,
 )
+from fourfold.runtime.runs.intake import MessageRefusedError
 
 _STATUSES = (
+    (MessageRefusedError, 422),
     (ConfigurationError, 400),
     (UnknownRunError, 404),
     (ConflictError, 409),

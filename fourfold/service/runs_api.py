@@ -1,12 +1,13 @@
 """Our own API: agents, runs, events and approvals under /v1, and health."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from fourfold.errors import ConfigurationError, ConflictError, FourfoldError, StoreError
@@ -18,6 +19,7 @@ from fourfold.service.access import User, caller
 from fourfold.service.approvals import Answer, Question
 from fourfold.service.concealment import concealed_approval, concealed_events, concealed_result
 from fourfold.service.declared.agent_tool import INNER_RUN
+from fourfold.service.gate import PARTING
 from fourfold.service.hub import Hub, Served
 from fourfold.service.redaction import for_client, result_for_client
 from fourfold.service.refusals import HttpError
@@ -52,8 +54,9 @@ def router(hub: Hub) -> APIRouter:
     get("/v1/runs/{run_id}/events", response_class=Response, responses={200: _STREAM})(api.events)
     get("/v1/runs/{run_id}/report", response_class=Response, responses={200: _PAGE})(api.report)
     post("/v1/runs/{run_id}/cancel")(api.cancel_run)
+    post("/v1/runs/{run_id}/messages", status_code=202)(api.send_message)
     get("/v1/approvals")(api.list_approvals)
-    for decide in (api.approve, api.deny, api.settle):
+    for decide in (api.approve, api.deny, api.settle, api.answer):
         path = "/v1/runs/{run_id}/approvals/{approval_id}/" + decide.__name__
         shape = shapes.Run | shapes.DecidedCall
         post(path, response_model=shape, responses=_BY_MODE | {202: {"model": shape}})(decide)
@@ -89,7 +92,9 @@ class _Api:
         ]
         return shapes.Agents(agents=agents)
 
-    async def start_run(self, agent_id: str, body: shapes.Start, user: Caller) -> Response:
+    async def start_run(
+        self, agent_id: str, body: shapes.Start, user: Caller, request: Request
+    ) -> Response:
         """The run goes on when the client disconnects."""
         hub = self._hub
         served = await hub.served(agent_id)
@@ -105,20 +110,31 @@ class _Api:
             if body.mode != "wait":
                 run_id = await hub.start(served, task, user.name, body.run_id, **options)
                 return await self._answer(served, run_id, body.conversation, body.mode, user)
-            deps = await hub.deps(user.name)
+            deps = await hub.deps(served.agent, user.name)
+            run_id = body.run_id or secrets.token_hex(12)
+            if body.run_id is None:  # A client retries a 503, which would then be a second run.
+                request.scope[PARTING] = partial(self._accepted, run_id, user)
             hub.admit()
             try:
                 result = await served.agent.run(
-                    task, owner=user.name, run_id=body.run_id, deps=deps, **options
+                    task, owner=user.name, run_id=run_id, deps=deps, **options
                 )
             except (ConfigurationError, ConflictError, StoreError):
                 raise
             except FourfoldError as error:
                 if error.result is None:
+                    is_paused = not hub.accepting and body.run_id is None
+                    if is_paused and (accepted := await self._accepted(run_id, user)):
+                        return accepted
                     hub.require_accepting()
                     raise
                 result = error.result
         return _json(_shown(served, body.conversation, result, user))
+
+    async def _accepted(self, run_id: str, user: User) -> Response | None:
+        """As for a detached run, if it has been stored."""
+        record = await self._hub.record(run_id, user)
+        return _json(shapes.Run.of(record), 202) if record else None
 
     async def list_runs(
         self,
@@ -175,6 +191,15 @@ class _Api:
             result = await served.agent.cancel(run_id, owner=user.name)
         return _shown(served, record.conversation, result, user)
 
+    async def send_message(self, run_id: str, body: shapes.Message, user: Caller) -> shapes.Run:
+        """Add a message to a run that is working or waiting. After a 409 the run has ended, so
+        start a new turn. A 422 is a guardrail's refusal."""
+        served, record = await self._hub.run(run_id, user)
+        served.require_present()
+        with served.refusing(user):
+            await served.agent.send(run_id, body.text, message_id=body.message_id, owner=user.name)
+        return await _standing(served, run_id, record.conversation, user)
+
     async def list_approvals(
         self,
         user: Caller,
@@ -183,7 +208,7 @@ class _Api:
         offset: Annotated[int, Query(ge=0, le=_MAX_COUNT)] = 0,
     ) -> shapes.WaitingCalls:
         """Everyone's waiting calls for an approver, and otherwise your own. The oldest run is
-        first, and `limit` and `offset` count runs."""
+        first, and `limit` and `offset` count runs. Only its owner sees an external call."""
         page, has_more = await approvals.waiting(
             self._hub, user, agent=agent, limit=limit, offset=offset
         )
@@ -195,9 +220,10 @@ class _Api:
     async def approve(
         self, run_id: str, approval_id: str, user: Caller, body: shapes.Approve | None = None
     ) -> Response:
-        """Let the call be made. The run goes on."""
-        answer = Answer("approve", True)
-        return await self._decide(run_id, approval_id, answer, body or shapes.Approve(), user)
+        """Let the call be made, with other arguments if they are given. The run goes on."""
+        body = body or shapes.Approve()
+        answer = Answer("approve", True, arguments=body.arguments)
+        return await self._decide(run_id, approval_id, answer, body, user)
 
     async def deny(
         self, run_id: str, approval_id: str, user: Caller, body: shapes.Deny | None = None
@@ -213,6 +239,13 @@ class _Api:
     ) -> Response:
         """Say whether an interrupted write was applied. The run goes on."""
         return await self._decide(run_id, approval_id, Answer("settle", body.happened), body, user)
+
+    async def answer(
+        self, run_id: str, approval_id: str, user: Caller, body: shapes.Answer
+    ) -> Response:
+        """Give the result of an external call in your own run. The run goes on."""
+        answer = Answer("answer", True, result=body.result)
+        return await self._decide(run_id, approval_id, answer, body, user)
 
     async def _decide(
         self, run_id: str, approval_id: str, answer: Answer, body: shapes.Decide, user: User
@@ -232,9 +265,7 @@ class _Api:
                 await _ended(served, run_id, owner)
             if (decided := await question.decision()) is None:
                 raise HttpError(404, "The run has been deleted.")
-        call = shapes.DecidedCall(
-            **_call(question, user), yes=decided.yes, by=decided.by, reason=decided.reason
-        )
+        call = shapes.DecidedCall.of(for_client(decided), **_call(question, user))
         return _json(call, 202 if body.mode == "detach" else 200)
 
     async def _answer(
@@ -261,7 +292,8 @@ async def _ended(served: Served, run_id: str, owner: str) -> None:
 
 
 def _call(question: Question, user: User) -> Json:
-    served, approval, parameters = question.served, question.approval, {}
+    served, parameters = question.served, {}
+    approval = question.approval.but(editable=question.editable)
     if served.is_concealed_from(user):
         approval = concealed_approval(approval)
     elif served.declared:

@@ -16,10 +16,14 @@ Mode = Annotated[
     Literal["wait", "detach", "stream"],
     Field(description="Answer when the run ends or pauses, at once, or with its events."),
 ]
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$")]
 
 
-class _Body(BaseModel):
+class _Closed(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class _Body(_Closed):
     mode: Mode = "wait"
 
 
@@ -29,8 +33,14 @@ class Start(_Body):
     parameters: Json = Field(default_factory=dict)
     conversation: str | None = None
     """Runs with the same one share their history."""
-    run_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$")] | None = None
+    run_id: Id | None = None
     """Sending an id again makes no second run, so a request can be retried safely."""
+
+
+class Message(_Closed):
+    text: str
+    message_id: Id | None = None
+    """Sending an id again adds no second message, so a request can be retried safely."""
 
 
 class Decide(_Body):
@@ -39,7 +49,13 @@ class Decide(_Body):
 
 
 class Approve(Decide):
-    pass
+    arguments: Json | None = None
+    """In place of all of the call's. They are validated first, and the model is told."""
+
+
+class Answer(Decide):
+    result: Any
+    """The call's result: text, or any JSON value."""
 
 
 class Deny(Decide):
@@ -109,6 +125,7 @@ class WaitingCall(PendingApproval):
     owner: str
     agent: str
     asked: float
+    editable: list[str] | None = Field(description="The arguments that may change. Null for all.")
     parameters: Json = Field(description="Those of the request that also go into the call.")
 
 
@@ -122,6 +139,16 @@ class Decision(BaseModel):
     yes: bool
     by: str
     reason: str
+    edited: Json | None = Field(
+        default=None,
+        description="The arguments, if the person changed them.",
+        exclude_if=lambda arguments: arguments is None,
+    )
+
+    @classmethod
+    def of(cls, decided: Decided, **more: Any) -> Self:
+        fields = decided.model_dump(include={"id", "yes", "by", "reason"})
+        return cls.model_validate(more | fields | {"edited": decided.arguments})
 
 
 class DecidedCall(WaitingCall, Decision):
@@ -132,6 +159,8 @@ class Run(RunSummary):
     reason: Reason | None = None
     detail: str = ""
     output: Any = None
+    answered_by: str | None = Field(default=None, description="After a hand-off, another agent.")
+    unheard: list[str] = Field(default=[], description="Messages that it ended without reading.")
     usage: Json | None = None
     approvals: list[PendingApproval] = []
     decisions: list[Decision] = []
@@ -141,7 +170,8 @@ class Run(RunSummary):
     @classmethod
     def ended(cls, agent: str, conversation: str | None, result: Result[Any]) -> Self:
         fields = result.to_dict() | {"agent": agent, "conversation": conversation}
-        fields["decisions"] = [decided.model_dump() for decided in result.all(Decided)]
+        fields["answered_by"] = result.agent or agent
+        fields["decisions"] = [Decision.of(decided) for decided in result.all(Decided)]
         if result.reason == "error":  # As listings have it: unlike a failed run, it can go on.
             fields["status"] = "error"
         return cls.model_validate(fields)

@@ -16,7 +16,7 @@ from fourfold.runtime.boundary.stops import Stop
 from fourfold.runtime.context import Context
 from fourfold.runtime.turns.think_act import think
 from fourfold.support.values import Json
-from fourfold.templates import LITERAL, as_text, fill, placeholders
+from fourfold.templates import LITERAL, as_text, fill, lone_placeholder, placeholders
 
 Arguments = Callable[[Context, Mapping[str, Any]], Mapping[str, Any]]
 """Works out a call's arguments from the outputs so far, by step. It may raise `ValueError`."""
@@ -49,6 +49,10 @@ def _template(step: Call | Prompt) -> Any:
     return {} if callable(step.arguments) else dict(step.arguments)
 
 
+def _is_callers(value: Any) -> bool:
+    return (name := lone_placeholder(value)) == "task" or name.startswith("parameters.")
+
+
 class Flow:
     """Steps may hold ${task}, ${parameters.<name>} and ${steps.<name>.output}. The answer is the
     last step's output."""
@@ -76,6 +80,12 @@ class Flow:
         if not steps:
             raise ConfigurationError("a flow needs a step")
         self.resources: Sequence[Model] = tuple(self._models.values())
+
+    def open_arguments(self, tool: str) -> tuple[str, ...]:
+        """Those that every step which calls the tool leaves wholly to the flow's caller."""
+        steps = [s for s in self._steps.values() if isinstance(s, Call) and s.tool == tool]
+        names = [{k for k, v in _template(step).items() if _is_callers(v)} for step in steps]
+        return tuple(sorted(set.intersection(*names))) if names else ()
 
     async def __call__(self, ctx: Context) -> str:
         self._check(ctx)

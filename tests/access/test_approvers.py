@@ -68,14 +68,14 @@ async def test_an_approver_decides_another_users_call_and_sees_only_that(verb, k
     assert made == [("ana", 1)] * (verb == "approve")
 
 
-async def test_an_approver_says_whose_run_it_is_where_the_ids_are_the_same():
+async def test_a_decision_reaches_only_its_own_run_where_the_ids_are_the_same():
     made = []
     async with service(agents=[desk(made)]) as s:
         for user in (s.ana, s.bob):
             await user.post(RUNS, json={"task": "Refund", "run_id": "r"})
         approve = path((await listed(s.approver))[1], "approve")
-        assert (await s.approver.post(approve)).status_code == 409
-        await s.approver.post(approve, json={"owner": "bob"})
+        assert (await s.approver.post(approve, json={"owner": "ana"})).status_code == 404
+        await s.approver.post(approve)
     assert made == [("bob", 1)]
 
 

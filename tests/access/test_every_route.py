@@ -38,6 +38,7 @@ EXPECTED = {
     "GET /v1/runs/{run_id}/events": (OWNER, None),
     "GET /v1/runs/{run_id}/report": (OWNER, None),
     "POST /v1/runs/{run_id}/cancel": (OWNER, None),
+    "POST /v1/runs/{run_id}/messages": ((401, 404, 404, 404, 404, 202), {"text": "Hi"}),
     "GET /v1/approvals": (USERS, None),
     f"POST {APPROVAL}/approve": ((401, 404, 200, 404, 404, 403), {}),
     f"POST {APPROVAL}/deny": ((401, 404, 200, 404, 404, 200), {}),
@@ -45,6 +46,7 @@ EXPECTED = {
         (401, 404, 409, 404, 404, 409),
         {"happened": True},
     ),  # It wants consent.
+    f"POST {APPROVAL}/answer": ((401, 404, 409, 404, 404, 409), {"result": "Yes"}),
     f"POST {ML}/agents/_register": (ADMINS, SUMS),
     f"GET {ML}/agents/_search": (USERS, None),
     f"POST {ML}/agents/_search": (USERS, {}),

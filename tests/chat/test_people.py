@@ -11,6 +11,7 @@ from fourfold import (
     Observation,
     Proceed,
     Refused,
+    UnknownRunError,
     tool,
 )
 from fourfold.messages import Decided
@@ -136,3 +137,15 @@ async def test_a_write_that_was_handed_out_is_in_doubt_after_a_cancel():
     await agent.cancel("r")
     assert [write.outcome for write in (await agent.result("r")).writes] == ["unknown"]
     assert (await agent.run("Again", conversation="c")).reason == "unknown_outcome"
+
+
+@pytest.mark.parametrize("kind", ["approval", "external"])
+async def test_an_answer_for_a_deleted_run_fits_no_new_run_of_its_id(kind):
+    async def ship() -> None: ...
+
+    agent = Agent(ScriptedModel(call("ship"), call("ship")), tools=[tool(ship, **{kind: True})])
+    [old] = (await agent.run("Ship", run_id="r")).approvals
+    await agent.store.delete(agent.registry.key("r", None))
+    await agent.run("Ship", run_id="r")
+    with pytest.raises(UnknownRunError, match="no approval"):
+        await (agent.approve("r", old.id) if kind == "approval" else agent.answer("r", old.id, ""))

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from running import ROOT
 from scenarios import after, crash_again
 from scripts import model, plan, step
-from serving import service
+from serving import events_in, service
 from temporal_server import TemporalServer
 
 from fourfold import (
@@ -28,8 +28,11 @@ from fourfold import (
     ConflictError,
     Context,
     FourfoldError,
+    Limits,
     ModelError,
+    Refused,
     Telemetry,
+    Verifier,
     tool,
 )
 from fourfold.errors import LeaseLostError
@@ -37,7 +40,7 @@ from fourfold.fleet import Fleet, FleetError, Worker
 from fourfold.service import User, create_app
 from fourfold.service.config import Config
 from fourfold.stores import PostgresStore
-from fourfold.testing import ScriptedModel, call
+from fourfold.testing import ScriptedModel, ScriptedServer, call
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +109,106 @@ async def test_a_waiting_run_holds_no_slot_and_a_decision_wakes_it(fleet, store)
         await first.approve(waiting[0].approvals[0].id)
         assert ((await first.result()).status, done) == ("completed", [1])
         assert (await second.cancel()).status == "cancelled"
+
+
+def no_cards(text, ctx: Context[str]):
+    if "idiot" in text:
+        raise Refused(f"Be polite, {ctx.deps}.")
+    return text.replace("4000", "[card]")
+
+
+async def test_a_chat_with_guardrails_people_and_hand_offs(fleet, temporal, store):
+    made = []
+
+    @tool(effect="write", approval=True)
+    async def refund(amount: int):
+        made.append(amount)
+
+    ask = tool(lambda: None, name="ask", external=True)
+    front = Agent(
+        fronts := ScriptedModel(call("billing"), "[0]", "[2]"),
+        instructions=lambda deps: f"You serve {deps}.",
+        output_type=list[int],
+        actors=[Verifier(check=all, retries=1)],
+        input_guardrails=[no_cards],
+        output_guardrails=[lambda text: text.replace("666", "1")],
+        store=store,
+    )
+    billings = ScriptedModel(call("ask"), call("refund", amount=9), "[666]", call("agent"))
+    billing = Agent(billings, name="billing", tools=[ask, refund, front.as_handoff()])
+    front = front.replace(tools=[billing.as_handoff()])
+    config = {"temporal": temporal.address, "task_queue": fleet.task_queue}
+    async with (
+        working(fleet, front, deps=str.title) as remote,
+        service(config, agents=[front.replace()], store=store, deps=str.title) as s,
+    ):
+        refused = await s.ana.post("/v1/agents/agent/runs", json={"task": "idiot"})
+        chat = {"conversation": "c", "owner": "ana", "deps": "Ana"}
+        handle = await remote.submit("Refund 4000", run_id="r", **chat)
+        [question] = (await handle.result()).approvals
+        rude = await s.ana.post("/v1/runs/r/messages", json={"text": "idiot"})
+        await handle.send("To 4000", deps="Ana")
+        path = f"/v1/runs/r/approvals/{question.id}/answer"
+        [approval] = (await s.ana.post(path, json={"result": "A1"})).json()["approvals"]
+        await handle.approve(approval["id"], arguments={"amount": 5})
+        first, second = await handle.result(), await remote.run("And now?", **chat)
+    assert refused.json()["output"] == rude.json()["detail"] == "Be polite, Ana."
+    assert (first.agent, first.value, made) == ("billing", [1], [5])
+    assert (second.agent, second.value) == ("agent", [2])
+    assert "You serve Ana." in fronts.requests[0].history.system
+    said = [message.text for message in billings.requests[1].history if message.role == "user"]
+    assert (said[0], said[-1]) == ("Refund [card]", "To [card]")
+
+
+async def test_a_run_keeps_its_own_model_limits_and_tools(fleet, store, monkeypatch):
+    own, other = (tool(lambda: 1, name=name, effect="read") for name in ("own", "other"))
+    ask = tool(lambda: None, name="ask", external=True)
+    agent = Agent(ScriptedModel(), tools=[own, other], store=store)
+    async with (
+        ScriptedServer(call("ask"), call("own"), "So far.") as server,
+        working(fleet, agent) as remote,
+    ):
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "scripted-key")
+        options = {"model": "openai:gpt-6-luna", "limits": Limits(steps=2), "tools": [own, ask]}
+        waiting = await asyncio.to_thread(
+            Fleet(fleet._target, task_queue=fleet.task_queue).agent(agent.replace()).run_sync,
+            "Go",
+            **options,
+        )
+        for name, value in options.items():
+            with pytest.raises(ConfigurationError, match="keeps"):
+                await remote.resume(waiting.run_id, **{name: value})
+        for objects in ({"model": ScriptedModel()}, {"tools": [tool(lambda: 1, name="new")]}):
+            with pytest.raises(ConfigurationError, match="cannot travel"):
+                await remote.submit("Go", **objects)
+        await (handle := remote.handle(waiting.run_id)).answer(waiting.approvals[0].id, "Yes")
+        assert (await handle.result()).reason == "step_limit"
+    offered = {each["function"]["name"] for each in server.requests[1]["tools"]}
+    assert offered - {"read_result"} == {"own", "ask"}
+
+
+async def test_a_frontend_tool_and_a_message_to_a_queued_run(fleet, temporal, store):
+    llm = ScriptedModel(call("show"), "Shown.", "Heard.")
+    config = {"temporal": temporal.address, "task_queue": fleet.task_queue}
+    messages = [{"id": "1", "role": "user", "content": "Go"}]
+    turn = {"threadId": "t", "tools": [{"name": "show", "description": ""}], "messages": messages}
+    async with service(config, agents=[Agent(llm)], store=store) as s:
+
+        async def post(run_id):
+            reply = await s.ana.post("/v1/agents/agent/ag-ui", json=turn | {"runId": run_id})
+            return events_in(reply.text)
+
+        async with working(fleet, Agent(llm, store=store)):
+            [shown] = (await post("1"))[-1]["outcome"]["pendingToolCallIds"]
+            messages.append({"id": "2", "role": "tool", "toolCallId": shown, "content": "ok"})
+            assert [event["delta"] for event in await post("2") if "delta" in event] == ["Shown."]
+        queued = {"task": "Go", "run_id": "r", "mode": "detach"}
+        await s.ana.post("/v1/agents/agent/runs", json=queued)
+        assert (await s.ana.post("/v1/runs/r/messages", json={"text": "More"})).status_code == 202
+        async with working(fleet, Agent(llm, store=store)) as remote:
+            assert (await remote.wait("r", owner="ana")).output == "Heard."
+    assert [message.text for message in llm.requests[-1].history] == ["Go", "More"]
 
 
 async def test_a_decision_that_arrives_early_is_not_lost(fleet, store):
@@ -290,7 +393,7 @@ async def test_an_approver_decides_through_a_service_on_a_fleet(fleet, temporal,
     assert (run["output"], run["decisions"][0]["by"]) == ("done", "approver")
 
 
-async def test_a_draining_service_waits_for_its_callers_and_then_refuses_them(
+async def test_a_draining_service_waits_for_its_callers_and_then_names_their_runs(
     fleet, temporal, store
 ):
     config = {"temporal": temporal.address, "task_queue": fleet.task_queue, "drain_seconds": 30}
@@ -311,7 +414,8 @@ async def test_a_draining_service_waits_for_its_callers_and_then_refuses_them(
             await asyncio.sleep(0.01)
         await s.hub.drain()
         s.hub.hang_up()
-        assert (await unanswered).status_code == 503
+        reply = await unanswered
+        assert (reply.status_code, reply.json()["status"]) == (202, "running")
 
 
 async def test_the_sweep_wakes_a_queued_run_once(fleet, temporal, store, monkeypatch):

@@ -148,11 +148,27 @@ async def test_a_write_that_shutdown_cut_off_is_settled_after_a_restart(tmp_path
         [approval] = (await s.ana.get("/v1/runs/r")).json()["approvals"]
         path = f"/v1/runs/r/approvals/{approval['id']}"
         assert (await s.ana.post(f"{path}/approve")).status_code == 409
-        assert (await s.ana.post(f"{path}/settle", json={"happened": False})).status_code == 403
-        assert (await s.ana.post(f"{path}/settle", json={"happened": True})).json()[
-            "output"
-        ] == "Paid."
+        for body in ({"happened": False}, {"happened": True}):
+            assert (await s.ana.post(f"{path}/settle", json=body)).status_code == 403
+        await s.approver.post(f"{path}/settle", json={"happened": True})
+        assert (await s.ana.get("/v1/runs/r")).json()["output"] == "Paid."
     assert calls == [1]
+
+
+@pytest.mark.parametrize(("given", "status"), [({}, 202), ({"run_id": "r"}, 503)])
+async def test_a_paused_request_is_told_to_retry_only_if_that_is_safe(given, status, tmp_path):
+    release = asyncio.Event()
+    options = {"agents": [held_until(release)], "store": f"sqlite:///{tmp_path}/db"}
+    async with service({"drain_seconds": 0}, **options) as s:
+        waiting = asyncio.create_task(s.ana.post(RUNS, json={"task": "Go"} | given))
+        while not await s.hub.store.runs():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        await s.hub.drain()
+        reply = await waiting
+    release.set()
+    async with service(**options) as s:
+        events = await s.ana.get(f"/v1/runs/{(reply.json() | given)['run_id']}/events")
+    assert (reply.status_code, events_in(events.text)[-1]["output"]) == (status, "Done.")
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

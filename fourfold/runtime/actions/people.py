@@ -62,10 +62,11 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
         return Observation(call=call, status="refused", text=text)
     edits = [a.id for a in approvals.at(ctx.path) if approvals.edit(a) is not None]
     question = own or Approval(
-        id=digest(ctx.path, spelled_key(ctx.agent, tool, call), *edits)[:12],
+        id=_id(ctx, spelled_key(ctx.agent, tool, call), *edits),
         tool=call.name,
         arguments=call.arguments,
         approver=tool.approver,
+        editable=tool.editable,
     )
     decided = await _decided(ctx, question) or await _wait_for(ctx, question)
     return None if decided.yes else _denied(call, decided)
@@ -78,15 +79,20 @@ async def outside_answer(ctx: Context, tool: Tool, call: ToolCall) -> Observatio
     except ValueError as error:
         return _invalid(call, error)
     question = Approval(
-        id=digest(ctx.path, ctx.as_asked, "external")[:12],
+        id=_id(ctx, ctx.as_asked, "external"),
         tool=call.name,
         arguments=call.arguments,
         kind="external",
-        # Whoever says that a change was made needs more trust than one who answers a question.
-        approver=tool.approver if tool.effect in ("write", "idempotent") else "owner",
+        approver="owner",
     )
     decided = await _decided(ctx, question) or await _wait_for(ctx, question)
     return observed(call, decided.result) if decided.yes else _denied(call, decided)
+
+
+def _id(ctx: Context, *about: str) -> str:
+    """No other run has it, so an answer for a deleted run cannot reach a new one of its name."""
+    stored = digest(ctx.path, *about)[:12]  # As runs that were stored earlier have it.
+    return stored if stored in ctx.run.state.approvals.asked else digest(ctx.run.salt, stored)[:12]
 
 
 def _invalid(call: ToolCall, error: ValueError) -> Observation:
@@ -120,7 +126,7 @@ async def recover(
     question = None if doubt.start.meaning else state.approvals.unreached.get(ctx.path)
     if not (question and question.kind == "unknown_outcome"):
         question = Approval(
-            id=digest(ctx.path, key, str(len(state.writes.at(ctx.path))))[:12],
+            id=_id(ctx, key, str(len(state.writes.at(ctx.path)))),
             tool=made.name,
             arguments=made.arguments,
             kind="unknown_outcome",

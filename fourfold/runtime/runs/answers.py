@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from fourfold.errors import ConfigurationError, ConflictError, UnknownRunError
-from fourfold.messages import Approval, Briefing, Decided, Event
+from fourfold.history import ToolSpec
+from fourfold.messages import Approval, Briefing, Decided
 from fourfold.messages.base import is_within
 from fourfold.models.base import NoModel
 from fourfold.runtime.actions.results import MAX_RESULT_CHARS
@@ -21,7 +24,7 @@ from fourfold.state.fold import RunState
 from fourfold.stores import decisions
 from fourfold.stores.base import UNFINISHED, RunKey
 from fourfold.support.lifecycle import awaited
-from fourfold.support.values import MAX_NESTING, Json, encodable, nesting
+from fourfold.support.values import MAX_NESTING, Json, encodable, nesting, shorten
 
 _VERBS = {
     "approval": ("approve", "deny"),
@@ -52,14 +55,11 @@ async def decide(registry: RunRegistry, key: RunKey, verb: str, decided: Decided
     approval = next((e for e in events if isinstance(e, Approval) and e.id == approval_id), None)
     if approval is None:
         raise UnknownRunError(f"run {key.run_id!r} has asked for no approval {approval_id!r}")
-    if verb not in (verbs := _VERBS[approval.kind]):
-        raise ConflictError(
-            f"{approval_id!r} is an {approval.kind}; answer it with {' or '.join(verbs)}"
-        )
+    check_verb(approval, verb)
     if decided.arguments == approval.arguments:
         decided = decided.but(arguments=None)
     if decided.arguments is not None:
-        await _check_arguments(registry, events, approval, decided.arguments)
+        await check_edit(registry, key, approval, decided.arguments)
     standing = await decisions.decision(store, key, approval_id)
     if standing is None and record.state not in (*UNFINISHED, "error"):
         raise ConflictError(f"run {key.run_id!r} is {record.state}, and waits for nothing")
@@ -74,29 +74,52 @@ async def decide(registry: RunRegistry, key: RunKey, verb: str, decided: Decided
         raise ConflictError(f"{approval_id!r} has already been given another answer")
 
 
-async def _check_arguments(
-    registry: RunRegistry, events: list[Event], approval: Approval, arguments: Json
+def check_verb(approval: Approval, verb: str) -> None:
+    if verb not in (verbs := _VERBS[approval.kind]):
+        raise ConflictError(
+            f"{approval.id!r} is an {approval.kind}; answer it with {' or '.join(verbs)}"
+        )
+
+
+async def check_edit(
+    registry: RunRegistry, key: RunKey, approval: Approval, arguments: Json
 ) -> None:
     """A tool that is not at hand, such as an MCP server's, is checked by its stored schema."""
     tool = registry.parts.find_tool(approval.meta.agent, approval.tool)
-    for briefing in () if tool else (e for e in events if isinstance(e, Briefing)):
+    if approval.editable is not None:
+        old, absent = approval.arguments, object()
+        changed = {k for k in old | arguments if old.get(k, absent) != arguments.get(k, absent)}
+        if fixed := changed - {*approval.editable}:
+            raise ConfigurationError(
+                f"{shorten(min(fixed), 100)} cannot be changed. Of {approval.tool}'s arguments, "
+                f"these can: {', '.join(approval.editable) or 'none'}"
+            )
+    events = () if tool else await read_events(registry.store, key)
+    for briefing in (event for event in events if isinstance(event, Briefing)):
         if is_within(approval.meta.path, briefing.meta.path.rpartition(".")[0]):
             for spec in await stored_tools(registry.store, briefing):
                 if spec.name == approval.tool:
                     tool = external_tool(spec)
     if tool is None:
         raise ConfigurationError(f"this agent has no tool {approval.tool!r} to check the arguments")
+    if tool.editable is not None:  # Its own validator leaves the values to the tool that it wraps.
+        tool = external_tool(ToolSpec(name=tool.name, description="", parameters=tool.parameters))
     try:
         tool.validate(arguments)
     except ValueError as error:
         raise ConfigurationError(f"the arguments do not fit {approval.tool}: {error}") from None
 
 
-async def send(registry: RunRegistry, key: RunKey, text: str, deps: object) -> None:
+async def send(
+    registry: RunRegistry, key: RunKey, text: str, deps: object, message_id: str | None
+) -> None:
     parts, store, text = registry.parts, registry.store, checked_text("message", text)
     if isinstance(parts.model, NoModel):
         raise ConfigurationError(f"{parts.name} has no model that could read a message")
     record = await registry.record(key)
+    mark = os.urandom(8).hex() if message_id is None else checked_id("message_id", message_id)
+    if message_id is not None and await inbox.has(store, key, mark):
+        return
     if parts.input_guardrails and (start := await claims.beginning(store, key)):
         if deps is None and (run := registry.here(key)):
             deps = run.deps
@@ -104,4 +127,4 @@ async def send(registry: RunRegistry, key: RunKey, text: str, deps: object) -> N
             deps = await awaited(registry.deps_for(key.owner or None))
         claims.check_fit(key, start, start.strategy, deps)
         text = await screened_message(parts, key, start, deps, text)
-    await inbox.post(store, record, text)
+    await inbox.post(store, record, text, mark)

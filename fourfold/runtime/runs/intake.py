@@ -44,8 +44,14 @@ async def screened_start(
         for message in start.history
     ]
     media = () if task.outcome == "refused" else start.media
+    # OpenSearch's requests have the task once more, as the parameter `question`.
+    parameters = {k: task.text if v == start.task else v for k, v in start.parameters.items()}
     return start.but(
-        task=task.text, media=media, history=tuple(history), screened=task.but(text="")
+        task=task.text,
+        media=media,
+        history=tuple(history),
+        parameters=parameters,
+        screened=task.but(text=""),
     )
 
 

@@ -101,6 +101,7 @@ def _setup(parts: AgentParts, model: str | None, order: Order) -> Setup | None:
         external=tuple(
             ToolSpec(name=t.name, description=t.description, parameters=t.parameters) for t in plain
         ),
+        unchecked=tuple(t.name for t in plain if t.validator is dict),
         borrowed=tuple(each.name for each in others if each not in plain),
     )
 

@@ -6,15 +6,13 @@ ends fills the next slot itself. So a message is either in before that, or its s
 
 from __future__ import annotations
 
-import os
-
 from fourfold.errors import ConfigurationError, ConflictError
 from fourfold.history import History, UserMessage
 from fourfold.messages import Decided, Noted, Received
 from fourfold.runtime.boundary.ask import interject
 from fourfold.runtime.context import Context
 from fourfold.stores import decisions
-from fourfold.stores.base import UNFINISHED, RunRecord, Store
+from fourfold.stores.base import UNFINISHED, RunKey, RunRecord, Store
 
 MAX_MESSAGES = 1000
 
@@ -23,8 +21,16 @@ def _slot(number: int) -> str:
     return f"message.{number}"
 
 
-async def post(store: Store, record: RunRecord, text: str) -> None:
-    key, mark = record.key, os.urandom(8).hex()
+async def has(store: Store, key: RunKey, mark: str) -> bool:
+    number = 0
+    while (found := await decisions.decision(store, key, _slot(number))) and found.reason != mark:
+        number += 1
+    return found is not None
+
+
+async def post(store: Store, record: RunRecord, text: str, mark: str) -> None:
+    """`mark` tells this message from every other."""
+    key = record.key
     ended = ConflictError(f"run {key.run_id!r} has ended, so send this as a new turn")
     if record.state not in UNFINISHED:
         raise ended

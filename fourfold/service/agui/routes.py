@@ -1,4 +1,4 @@
-"""A thread is a conversation, and an interrupt is an approval."""
+"""A thread is a conversation, an interrupt is an approval, and a frontend tool is external."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -11,7 +11,8 @@ from fourfold.agent import RunOptions
 from fourfold.errors import FourfoldError
 from fourfold.history import Media
 from fourfold.service.access import User, caller
-from fourfold.service.agui.interrupts import answer_interrupts
+from fourfold.service.agui import frontend_tools
+from fourfold.service.agui.continuation import continued
 from fourfold.service.agui.translation import Translation
 from fourfold.service.concealment import concealed_events
 from fourfold.service.event_response import EventResponse
@@ -27,21 +28,27 @@ def router(hub: Hub) -> APIRouter:
     async def ag_ui(
         agent_id: str, request: ui.RunAgentInput, user: Annotated[User, Depends(caller)]
     ) -> EventSourceResponse:
-        """Run one turn of a thread, or answer its interrupts. Disconnecting cancels the run."""
+        """Run one turn of a thread, or answer what it waits for. Disconnecting cancels the run."""
         served = await hub.served(agent_id)
-        options: RunOptions = {"owner": user.name, "deps": await hub.deps(user.name)}
+        options: RunOptions = {"owner": user.name, "deps": await hub.deps(served.agent, user.name)}
         task, after = None, 0
-        if request.resume:
-            options["run_id"], after = await answer_interrupts(hub, served, request, user)
+        theirs = frontend_tools.offered(served, request, user)
+        with served.refusing(user):
+            waiting = await continued(hub, served, request, user)
+        if waiting:
+            options["run_id"], after = waiting
         else:
             earlier = await hub.record(request.run_id, user)
             if earlier and earlier.key.agent != agent_id:
                 raise HttpError(409, "This runId belongs to another agent.")
             with served.refusing(user):
                 task = await _turn(served, request, user, options)
+            if theirs:
+                options["tools"] = frontend_tools.with_own(served, theirs)
         run = served.agent.stream(task, **options)
         hub.admit()
-        frames = _frames(hub, run, request, after, served.is_concealed_from(user))
+        translation = Translation(request, {each.name for each in theirs})
+        frames = _frames(hub, run, translation, after, served.is_concealed_from(user))
         return EventResponse(frames, hub.drain_seconds)
 
     return routes
@@ -54,9 +61,10 @@ async def _turn(
         raise HttpError(400, "The last message must be the user's.")
     parts, options["parameters"] = await served.request(_parts(last), {})
     options["run_id"], options["conversation"] = request.run_id, request.thread_id
-    # A thread that we know has its own history. No client can supply tool results or a prompt.
-    if len(request.messages) > 1 and not await served.agent.history(
-        request.thread_id, owner=user.name
+    agent = served.agent
+    # A thread that we know has its own history. No client can forge a result or a prompt.
+    if len(request.messages) > 1 and not await agent.store.turns(
+        *agent.registry.key(request.thread_id, user.name)
     ):
         options["history"] = [
             {"role": message.role, "content": message.content}
@@ -86,9 +94,8 @@ def _parts(message: ui.UserMessage) -> list[str | Media]:
 
 
 async def _frames(
-    hub: Hub, run: Any, request: ui.RunAgentInput, after: int, concealed: bool
+    hub: Hub, run: Any, translation: Translation, after: int, concealed: bool
 ) -> AsyncIterator[bytes]:
-    translation = Translation(request)
     yield _frame(translation.begin())
     try:
         hub.admit()  # Again, since others may have begun while the headers were sent.

@@ -23,7 +23,7 @@ from fourfold.service.declared.parameters import (
     stray_placeholder,
 )
 from fourfold.support.values import Json
-from fourfold.templates import as_text, as_value, fill
+from fourfold.templates import as_text, as_value, fill, lone_placeholder
 from fourfold.tools import Tool, ToolError, Toolset
 
 _PATH = re.compile(r"\$(\.[\w-]+|\[\d+\])*")
@@ -196,9 +196,18 @@ class Binding:
                 typed[name] = as_value(value)
         return typed
 
+    def _is_callers(self, name: str) -> bool:
+        """Whether a setting only passes on one parameter of the request."""
+        settings = self.spec.settings
+        sources = names_in(settings[name]) if lone_placeholder(settings[name]) else set()
+        others = settings.keys() - {name}
+        return bool(sources) and not any(is_reserved(each) or each in others for each in sources)
+
     def for_flow(self) -> Tool:
         """It is called with `flow_arguments`."""
-        return self._wrapped(self.base.parameters, dict, lambda ctx, arguments: arguments)
+        callers = self.open_names | {name for name in self._fixed if self._is_callers(name)}
+        editable = callers & self._properties.keys() - self.static
+        return self._wrapped(self.base.parameters, editable, dict, lambda ctx, given: given)
 
     def for_model(self, values: Callable[[Context], Values]) -> Tool:
         """It shows, and accepts, only the arguments that are open."""
@@ -227,7 +236,7 @@ class Binding:
             return self._typed(own) | self._fixed_arguments(values(ctx) | asked)
 
         schema = {"properties": properties, "required": required, "additionalProperties": False}
-        return self._wrapped(shown | schema, validate, whole)
+        return self._wrapped(shown | schema, properties, validate, whole)
 
     @property
     def _description(self) -> str:
@@ -235,7 +244,11 @@ class Binding:
         return self.spec.description or as_text(own or "")
 
     def _wrapped(
-        self, schema: Json, validate: Callable[[Json], Json], whole: Callable[[Context, Json], Json]
+        self,
+        schema: Json,
+        editable: Iterable[str],
+        validate: Callable[[Json], Json],
+        whole: Callable[[Context, Json], Json],
     ) -> Tool:
         base, settings = self.base, self.spec.settings
 
@@ -268,6 +281,7 @@ class Binding:
             fn=passed_to(filtered),
             approval=passed_to(base.needs_approval) or base.approval,
             approver=base.approver,
+            editable=tuple(sorted(editable)),
             external=base.external,
             verify=passed_to(base.check),
             effect=base.effect,

@@ -59,7 +59,7 @@ def add_routes(routes: APIRouter, hub: Hub) -> None:
         if history and not served.has_memory:
             raise HttpError(400, "This agent has no memory, so [input] takes only one message.")
         memory_id = await conversation_for(served, given.pop("memory_id", None), user)
-        run_id, deps = secrets.token_hex(12), await hub.deps(user.name)
+        run_id, deps = secrets.token_hex(12), await hub.deps(served.agent, user.name)
         try:
             task, parameters = await _request(served, parts, given)
             options = RunOptions(
