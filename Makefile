@@ -61,7 +61,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy examples
+	$(BIN)/mypy examples tests/user_types.py
 	$(BIN)/lint-imports
 
 # Builds the manual into site/. A broken link or anchor fails it.

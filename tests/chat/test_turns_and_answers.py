@@ -1,10 +1,7 @@
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydantic import BaseModel
-from running import ROOT
 from scenarios import after
 from support import said
 
@@ -122,39 +119,3 @@ async def test_a_typed_answer_is_shown_as_it_grows_in_ever_larger_steps(under, f
         seen = [event.value async for event in run if isinstance(event, PartialOutput)]
     assert seen[-1] == quote.model_dump() and run.result.value == quote
     assert sum(len(value.get("notes", ())) for value in seen) < 40 * len(quote.notes)
-
-
-TYPED = """
-from typing import assert_type
-from fourfold import Agent, Limits, PartialOutput, Refused, Result, Verifier
-from fourfold.tools import Tool, ToolContext, tool
-
-def rewrite(text: str) -> str: return text
-async def refuse(text: str, ctx: ToolContext[int]) -> None: raise Refused("no")
-
-@tool(external=True, approver="owner")
-def ask(question: str) -> str: return ""
-
-agent = Agent("m", output_type=list[int], deps_type=int, input_guardrails=[rewrite, refuse],
-              instructions=lambda deps: str(deps + 1), actors=[Verifier(retries=1)])
-result = agent.run_sync("Go", deps=1, limits=Limits(), tools=[agent.as_handoff()])
-assert_type(result, Result[list[int]])
-assert_type(result.value, list[int])
-assert_type(result.output, list[int] | str)
-assert_type(result.agent, str)
-assert_type(ask, Tool)
-Agent("m", output_guardrails=[len])  # type: ignore[list-item]
-agent.run_sync("Go", deps="one")  # type: ignore[arg-type]
-
-async def people(event: PartialOutput) -> None:
-    await agent.approve("r", "a", arguments={"amount": 1}, by="ann")
-    await agent.answer("r", "a", event.value)
-    await agent.send("r", "Hi")
-    assert_type((await agent.resume("r", limits=Limits())).value, list[int])
-"""
-
-
-def test_a_users_strict_mypy_sees_the_right_types(tmp_path):
-    (script := tmp_path / "typed.py").write_text(TYPED)
-    checked = subprocess.run([sys.executable, "-m", "mypy", script], cwd=ROOT, capture_output=True)
-    assert checked.returncode == 0, checked.stdout.decode()
