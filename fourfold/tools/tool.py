@@ -51,8 +51,7 @@ class Tool:
     approver: Approver = "approver"
     """In the service, "owner" also lets a user approve this call in their own run."""
     editable: tuple[str, ...] | None = field(default=None, repr=False)
-    """The arguments that a person may change as they approve, if not all. Such a change is checked
-    by `parameters`."""
+    """The arguments that a person may change as they approve, if not all."""
     external: bool = False
     """The function never runs. The run waits until `agent.answer` gives the call's result."""
     verify: Callable[..., Any] | None = None

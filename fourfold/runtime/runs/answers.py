@@ -102,10 +102,11 @@ async def check_edit(
                     tool = external_tool(spec)
     if tool is None:
         raise ConfigurationError(f"this agent has no tool {approval.tool!r} to check the arguments")
-    if tool.editable is not None:  # Its own validator leaves the values to the tool that it wraps.
-        tool = external_tool(ToolSpec(name=tool.name, description="", parameters=tool.parameters))
     try:
         tool.validate(arguments)
+        if tool.editable is not None:  # A declared tool's validator leaves the values for later.
+            spec = ToolSpec(name=tool.name, description="", parameters=tool.parameters)
+            external_tool(spec).validate(arguments)
     except ValueError as error:
         raise ConfigurationError(f"the arguments do not fit {approval.tool}: {error}") from None
 
