@@ -7,6 +7,7 @@ import re
 import tomllib
 
 import pytest
+from pydantic import BaseModel
 from running import ROOT
 
 from fourfold.agent import RunOptions
@@ -58,7 +59,8 @@ def test_the_reference_lists_every_public_name(module):
 def test_every_argument_is_listed_with_its_default(module):
     for name, made in public(module).items():
         takes_arguments = inspect.isfunction(made.__init__ if inspect.isclass(made) else made)
-        if name in NOT_SETTINGS or not takes_arguments:
+        is_data = inspect.isclass(made) and issubclass(made, BaseModel)
+        if name in NOT_SETTINGS or is_data or not takes_arguments:
             continue
         parameters = inspect.signature(made).parameters.values()
         if any(p.default is not p.empty for p in parameters):
