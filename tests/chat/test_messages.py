@@ -4,6 +4,7 @@ import pytest
 from databases import database_url
 from scenarios import after, crashed
 from support import said
+from till import CHARGE, Till, playing
 
 from fourfold import Agent, ConflictError, FourfoldError, Limits, Refused, tool
 from fourfold.testing import ScriptedModel, call
@@ -79,6 +80,24 @@ async def test_a_run_that_is_cut_short_keeps_its_message_for_the_next_turn():
     await agent.send("r", "AISLE")
     assert (await agent.cancel("r")).unheard == ("AISLE",)
     await agent.run("Well?", conversation="c")
+    assert said(model.requests[-1]).count("AISLE") == 1
+
+
+async def test_a_turn_that_never_began_keeps_its_message_and_an_earlier_unknown_write():
+    async def instructions(deps):
+        if deps == "down":
+            await agent.send("r", "AISLE")
+            raise LookupError("The profile service is away.")
+        return "Be brief."
+
+    till, model = Till("times out"), playing(CHARGE)
+    agent = Agent(model, instructions=instructions, tools=[till.tool()])
+    await agent.run("Pay", conversation="c")
+    with pytest.raises(FourfoldError, match="away"):
+        await agent.run("Book", run_id="r", conversation="c", deps="down")
+    assert await users_words(agent) == ["Pay", "Book", "AISLE"]
+    result = await agent.run("Well?", conversation="c")
+    assert (result.reason, till.charges) == ("unknown_outcome", ["A1"])
     assert said(model.requests[-1]).count("AISLE") == 1
 
 

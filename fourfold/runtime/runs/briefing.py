@@ -48,9 +48,10 @@ class Opening:
 async def earlier_turns(store: Store, key: RunKey, conversation: str | None) -> list[Turn]:
     if conversation is None:
         return []
-    turns = []
+    turns: list[Turn] = []
     for stored in await store.turns(key.agent, key.owner, conversation, key.run_id):
-        turns.append(Turn.model_validate_json(stored))
+        turn = Turn.model_validate_json(stored)
+        turns.append(turn.after(turns[-1]) if turns else turn)
         if len(turns) % 100 == 0:
             await asyncio.sleep(0)
     return turns

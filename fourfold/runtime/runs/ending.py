@@ -7,11 +7,11 @@ import logging
 
 from fourfold.errors import FourfoldError, ReplayError, StoreError
 from fourfold.history import ToolResults
-from fourfold.messages import Reason, RunEnded, Status, Think
+from fourfold.messages import Reason, RunEnded, RunStarted, Status, Think
 from fourfold.runtime.boundary.stops import Abandoned, Stop, Waiting
 from fourfold.runtime.context import Context
 from fourfold.runtime.runs.briefing import Opening
-from fourfold.runtime.runs.sealing import seal
+from fourfold.runtime.runs.sealing import seal, seal_bare
 from fourfold.runtime.runs.solve import out_of_time, screened, solve, time_left
 from fourfold.runtime.turns import inbox
 from fourfold.runtime.turns.compaction import restate
@@ -27,8 +27,9 @@ THREAD_GRACE_SECONDS = 5
 class Ending:
     end: RunEnded
 
-    def __init__(self, ctx: Context, agent: str) -> None:
+    def __init__(self, ctx: Context, start: RunStarted, agent: str) -> None:
         self._ctx = ctx
+        self._start = start
         self._agent = agent
         self.opening: Opening | None = None
         self.error: FourfoldError | None = None
@@ -85,6 +86,8 @@ class Ending:
             release = Release(state)
             if opening and ctx.conversation and state != "waiting":
                 release = seal(opening, state, end, self.error)
+            elif ctx.conversation and not opening:
+                release = seal_bare(ctx, self._start, state)
             if state in ("completed", "stopped", "failed") and run.voice.owes(end.output):
                 await journal.flush()
                 output = opening.ctx.output if opening and state == "completed" else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fourfold.errors import FourfoldError
 from fourfold.history import AssistantMessage, ChatMessage, History, ToolResults, UserMessage
-from fourfold.messages import RunEnded
+from fourfold.messages import RunEnded, RunStarted
 from fourfold.runtime.context import Context
 from fourfold.runtime.runs.briefing import Opening
 from fourfold.runtime.turns.conversation import Turn
@@ -42,6 +42,18 @@ def seal(opening: Opening, state: State, end: RunEnded, error: FourfoldError | N
         crowded=ctx.run.crowded and not resets,
     )
     return Release(state, turn.model_dump_json().encode(), resets)
+
+
+def seal_bare(ctx: Context, start: RunStarted, state: State) -> Release:
+    """For a run that ended before its agent was seated. What was sent into it and what it had
+    changed must still reach the next turn."""
+    sent, changes = ctx.run.state.messages, changes_made(ctx.run.state.writes)
+    if not (sent or changes):
+        return Release(state)
+    said = [UserMessage(text=text) for text in (start.task, *sent) if text]
+    report = AssistantMessage(text=f"[interrupted]\n{changes}".strip(), is_report=True)
+    turn = Turn(base="", messages=(*start.history, *said, report), is_bare=True)
+    return Release(state, turn.model_dump_json().encode())
 
 
 def _concluded(

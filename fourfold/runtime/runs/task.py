@@ -267,7 +267,7 @@ class RunTask:
         )
         with tracing.current(span) if tracing and span else nullcontext():
             run.log(logging.INFO, "run.started", agent=parts.name, resumed=bool(run.recorded))
-            ending = Ending(ctx, parts.name)
+            ending = Ending(ctx, start, parts.name)
             if tracing and not run.state.trace:
                 tracing.screened_before(start)
             try:

@@ -27,6 +27,14 @@ class Turn(Frozen):
     """In format 1, the keys of those calls."""
     crowded: bool = False
     """The strategy compacted only its own copy of the history, so the next turn does the rest."""
+    is_bare: bool = False
+    """The run ended before it had read the earlier turns."""
+
+    def after(self, last: Turn) -> Turn:
+        """A bare turn passes on what the one before it left."""
+        if not self.is_bare:
+            return self
+        return last.but(base=self.base, messages=self.messages)
 
     def open_writes(self) -> list[ActionStarted]:
         nameless = ToolCall(name="")
