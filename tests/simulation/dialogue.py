@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from fourfold import Observation
 from fourfold.history import UserMessage
+from fourfold.messages import Summary
 from simulation.deployment import FRONT, HELPER
 
 
@@ -28,6 +29,7 @@ class Dialogue:
         """By their text."""
         self._answers = {}
         """By their text: the place of the call."""
+        self._is_summarised = False
         self._keepers = {FRONT}
         """Who may have the conversation. A hand-off is sure only once its turn completes."""
 
@@ -55,6 +57,7 @@ class Dialogue:
         return Counter(text for text in texts if text in self.messages)
 
     def stored(self, event):
+        self._is_summarised |= isinstance(event, Summary)
         if not isinstance(event, Observation):
             return
         if event.handed_to:
@@ -73,9 +76,8 @@ class Dialogue:
             self._keepers = {result.agent}
             self._expect(not result.unheard, 6, f"the run completes without {result.unheard}")
         kept = self._words(history)
-        is_summarised = any(event.wire_name == "summary" for event in result.events)
         for text, message in self.messages.items():
             if message.run_id == result.run_id and message.is_accepted:
                 self._expect(message.was_shown or text in result.unheard, 6, f"{text} is lost")
-                is_kept = kept[text] == 1 or (is_summarised and not kept[text])
+                is_kept = kept[text] == 1 or (self._is_summarised and not kept[text])
                 self._expect(is_kept, 6, f"the conversation has {text} {kept[text]} times")

@@ -89,7 +89,7 @@ class Referee:
             return
         new = Question(asked, self._subjects.get((asked.meta.run_id, asked.id)))
         for old in self.questions.values():
-            is_same = (old.place, old.about) == (new.place, new.about)
+            is_same = (old.place, old.about, old.asked.kind) == (new.place, new.about, asked.kind)
             is_same &= old.arguments == asked.arguments or asked.kind == "external"
             self.expect(not is_same, 3, f"the question at {asked.meta.path} is asked anew")
         self.questions[asked.meta.run_id, asked.id] = new
@@ -98,6 +98,7 @@ class Referee:
             self.expect(call and not call.entered, 1, f"{asked.tool} goes out with no intent")
             if call:
                 self._no_repeat(call, "")
+                self._has_consent(call, is_needed=False)
                 call.entered = True
 
     def reload(self, run_id, entries):
@@ -151,7 +152,7 @@ class Referee:
         asked = [
             question
             for question in self.questions.values()
-            if question.place[0] == call.place[0] and not question.about
+            if question.place[0] == call.place[0] and question.asked.kind == "approval"
             if question.asked.tool == call.what[0]
         ]
         same = [q for q in asked if plain(q.arguments) == plain(call.start.call.arguments)]

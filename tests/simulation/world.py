@@ -146,7 +146,7 @@ def tool_named(name, currency, approval):
         return await ctx.deps.check((name, amount, currency))
 
     if name in EXTERNAL:
-        return tool(read, name=name, effect=EFFECTS[name], external=True)
+        return tool(read, name=name, effect=EFFECTS[name], external=True, approval=approval)
     return tool(
         read if EFFECTS[name] == "read" else run,
         name=name,
