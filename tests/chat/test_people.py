@@ -34,6 +34,7 @@ class Desk:
         async def refund(amount: int, shop: str = "") -> None:
             self.paid.append((amount, shop))
 
+        self.refund = refund
         self.model = ScriptedModel(call("refund", amount=900), "Done.")
         self.agent = Agent(self.model, tools=[refund], actors=actors)
 
@@ -149,3 +150,32 @@ async def test_an_answer_for_a_deleted_run_fits_no_new_run_of_its_id(kind):
     await agent.run("Ship", run_id="r")
     with pytest.raises(UnknownRunError, match="no approval"):
         await (agent.approve("r", old.id) if kind == "approval" else agent.answer("r", old.id, ""))
+
+
+async def test_one_answer_does_not_stand_for_a_second_question_of_an_interceptor():
+    class Insists(Actor):
+        async def around(self, request: Act, proceed: Proceed) -> Observation:
+            await proceed(request)
+            return await proceed(request.with_arguments(question="Are you sure?"))
+
+    agent = Agent(ScriptedModel(ASK, "Done."), tools=[ask_user], actors=[Insists()])
+    await agent.answer("r", (await agent.run("Go", run_id="r")).approvals[0].id, "Yes")
+    with pytest.raises(ConfigurationError, match=r"ctx\.ask"):
+        await agent.resume("r")
+
+
+async def test_a_deploy_that_changes_the_schema_does_not_void_an_answer():
+    agent = Agent(ScriptedModel(ASK, "Done."), tools=[ask_user])
+    await agent.answer("r", (await agent.run("Go", run_id="r")).approvals[0].id, "XL")
+    stricter = tool(lambda question, topic: None, name="ask_user", external=True)
+    result = await agent.replace(tools=[stricter]).resume("r")
+    assert [seen.text for seen in observations(result)] == ["XL"]
+
+
+async def test_nobody_is_asked_about_a_call_that_comes_after_a_hand_off():
+    desk, heir = Desk(), Agent(ScriptedModel("Hello."), name="heir")
+    calls = [call("refund", amount=1), call("heir"), call("refund", amount=2)]
+    agent = Agent(ScriptedModel(calls), tools=[desk.refund, heir.as_handoff()])
+    (question,) = (await agent.run("Go", run_id="r")).approvals
+    await agent.approve("r", question.id)
+    assert ((await agent.resume("r")).output, desk.paid) == ("Hello.", [(1, "")])

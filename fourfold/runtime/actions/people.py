@@ -74,10 +74,6 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
 
 async def outside_answer(ctx: Context, tool: Tool, call: ToolCall) -> Observation:
     """The result of a call that is made somewhere else."""
-    try:
-        tool.validate(call.arguments)
-    except ValueError as error:
-        return _invalid(call, error)
     question = Approval(
         id=_id(ctx, ctx.as_asked, "external"),
         tool=call.name,
@@ -85,6 +81,11 @@ async def outside_answer(ctx: Context, tool: Tool, call: ToolCall) -> Observatio
         kind="external",
         approver="owner",
     )
+    try:
+        if question.id not in ctx.run.state.approvals.asked:  # Or a deploy could void its answer.
+            tool.validate(call.arguments)
+    except ValueError as error:
+        return _invalid(call, error)
     decided = await _decided(ctx, question) or await _wait_for(ctx, question)
     return observed(call, decided.result) if decided.yes else _denied(call, decided)
 

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from fourfold.errors import ConfigurationError
 from fourfold.history import ToolCall
 from fourfold.messages import Act, ActionEnded, ActionStarted, Observation
 from fourfold.runtime.actions import guarding, people
@@ -81,6 +82,7 @@ class _Permit:
     effect: Effect | None = None
     pause: Waiting | Abandoned | None = None
     has_run = False
+    _question: ToolCall | None = None
 
     def __init__(self, ctx: Context, written: ToolCall, asked: ToolCall, route: Route) -> None:
         self._ctx = ctx
@@ -146,8 +148,10 @@ class _Permit:
         ctx, run, tool, made = self._ctx, self._ctx.run, call.tool, call.request.call
         if run.recorded:
             await matching.check_not_skipped(ctx, call.key)
-        if tool and tool.external and self._is_out(call):  # No rule may drop its answer now.
-            return await self._from_outside(call, tool)
+        if tool and tool.external:
+            self._check_is_only_question(made)
+            if self._is_out(call):  # No rule may drop its answer now.
+                return await self._from_outside(call, tool)
         if (doubt := self._doubt(call)) and ctx.paused and doubt not in call.own:
             raise Waiting  # The call before it may settle this too.
         if doubt and self._can_be_settled(call, doubt):
@@ -166,6 +170,19 @@ class _Permit:
         if seen is None and ctx.paused and not is_a_question:
             raise Waiting
         return seen
+
+    def _check_is_only_question(self, made: ToolCall) -> None:
+        """An outside answer belongs to the request, so another call would be given it too."""
+        first = self._question = self._question or made
+        if first.name != made.name or not self._is_alike(first, made):
+            raise ConfigurationError(
+                f"an interceptor passed on a second, different external call, of {made.name}. "
+                "Make it with ctx.ask(Act(call=...)), so that it gets an answer of its own."
+            )
+
+    def _is_alike(self, one: ToolCall, other: ToolCall) -> bool:
+        """Apart from the arguments that interceptors added."""
+        return all(one.arguments.get(n) == other.arguments.get(n) for n in self._asked.arguments)
 
     def _is_out(self, call: _Call) -> bool:
         question = self._ctx.run.state.approvals.unreached.get(self._ctx.path)
@@ -192,8 +209,7 @@ class _Permit:
         ctx, made = self._ctx, call.request.call
         for action in call.own:  # One request makes a write once, however often it is passed on.
             start = action.start
-            before, now = start.call.arguments, made.arguments
-            is_this = all(before.get(name) == now.get(name) for name in self._asked.arguments)
+            is_this = self._is_alike(start.call, made)
             if action.outcome == "ok" and (is_this or start.seq not in self._reported):
                 lost = Observation(call=made, text=_RESULT_LOST, verification=action.verification)
                 return self._reported.setdefault(start.seq, lost)

@@ -212,6 +212,8 @@ async def _in_order(ctx: Context, calls: Sequence[ToolCall], jobs: Sequence[Job]
                 await runner.gather([partial(_at, jobs[i], positions[i]) for i in batch])
             except Waiting:
                 waiting = True
+                if (tool := ctx.tools.get(calls[batch[0]].name)) and tool.hands_to:
+                    raise  # The calls after it may never run, so nobody is asked about them.
     if waiting:
         raise Waiting
 
