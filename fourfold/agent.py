@@ -50,7 +50,8 @@ _LIMITS, _GUARD = Limits(), Guard()
 
 
 class Agent(Generic[Output, Deps]):
-    """Immutable, and shared by any number of concurrent runs.
+    """A model with instructions, tools and a strategy. It is immutable, and shared by any number
+    of concurrent runs.
 
     `async with` keeps its connections open. Without it, each run opens and closes its own.
     """
@@ -167,6 +168,7 @@ class Agent(Generic[Output, Deps]):
         return resumed
 
     async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
+        """Work on a task until it ends or waits for a person. The result's `status` says which."""
         return await attend(RunTask(self.registry, order_of(self.registry, task, options)))
 
     def run_sync(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:

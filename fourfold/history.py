@@ -60,6 +60,8 @@ class _Lean(Frozen):
 
 
 class ToolCall(_Lean):
+    """A model's request to run a tool."""
+
     name: str
     arguments: Json = Field(default_factory=dict)
     id: str = ""

@@ -1,6 +1,6 @@
 """The tutorial, followed from top to bottom in one folder.
 
-A Python block is a whole file, and a diff changes one. Each command of a console block must print
+A Python block adds to a file, and a diff changes one. Each command of a console block must print
 what the page shows. Only the ports differ, and a small collector stands in for Phoenix.
 """
 
@@ -36,9 +36,10 @@ def follow(page, folder, listener):
     with ExitStack() as servers:
         for language, block in BLOCK.findall(page):
             first, _, rest = block.partition("\n")
-            file = folder / first.removeprefix("# ")
+            file = folder / first.removeprefix("# ").removesuffix(", at the end")
             if language == "python":
-                file.write_text(block)
+                with file.open("a") as source:
+                    source.write(block)
             elif language == "diff":
                 file.write_text(patched(file.read_text(), rest))
             elif first.startswith("uvicorn"):

@@ -171,6 +171,8 @@ class Act(Request[Observation]):
 
 
 class Verdict(Event):
+    """What a check found."""
+
     wire_name = "verdict"
     passed: bool
     reason: str = ""

@@ -122,6 +122,8 @@ class Briefing(Event):
 
 
 class RunEnded(Event):
+    """The last event of a run, and of each stretch of one that pauses."""
+
     wire_name = "run_ended"
     status: Status
     reason: Reason

@@ -19,6 +19,8 @@ _CHOOSE = (
 
 
 class Planner(Role):
+    """Does an agent's thinking and planning. Pass one in `actors=` to give it its own model."""
+
     async def think(self, request: Think, ctx: Context) -> Thought:
         return await self._think(request, ctx)
 

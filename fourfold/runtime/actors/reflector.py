@@ -22,6 +22,8 @@ _SUMMARIZE = (
 
 
 class Reflector(Role):
+    """Writes lessons and summaries. Pass one in `actors=` to give it its own model."""
+
     async def reflect(self, request: Reflect, ctx: Context) -> Lesson:
         sections, media = self._work_shown(ctx, request.task, request.trajectory)
         try:

@@ -50,6 +50,8 @@ class _Judgement(BaseModel, defer_build=True):
 
 
 class Verifier(Role):
+    """Reads writes back and checks answers. Pass one in `actors=` to give it your check."""
+
     def __init__(
         self,
         *,
