@@ -86,7 +86,7 @@ $(VENV)/.pip: | $(VENV)/pyvenv.cfg
 	@touch $@
 
 $(VENV)/.demo: pyproject.toml constraints.txt | $(VENV)/.pip
-	$(INSTALL) -e '.[local,otlp,report]'
+	$(INSTALL) -e '.[chat,local,otlp,report]'
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/.pip

@@ -4,10 +4,12 @@ from typing import Annotated
 
 import typer
 
+from fourfold.cli.answers import answer, approve, send
+from fourfold.cli.chat import chat
 from fourfold.cli.evaluate import evaluate
 from fourfold.cli.index import index
 from fourfold.cli.options import grouped
-from fourfold.cli.resume import approve, cancel, resume
+from fourfold.cli.resume import cancel, resume
 from fourfold.cli.run import run
 from fourfold.cli.runs import delete, prune, runs
 from fourfold.cli.serve import serve
@@ -41,7 +43,8 @@ def fourfold(version: Annotated[bool, _VERSION] = False) -> None:
     """Run agents from the terminal."""
 
 
-for command in (run, runs, show, resume, approve, cancel, delete, prune, index, serve, worker):
+_FOR_RUNS = (run, chat, runs, show, resume, approve, answer, send, cancel, delete, prune)
+for command in (*_FOR_RUNS, index, serve, worker):
     app.command()(grouped(command))
 app.command("eval")(grouped(evaluate))
 

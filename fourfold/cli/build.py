@@ -42,6 +42,10 @@ class Built:
     store_is_agents: bool
     declared: Declared | None = None
 
+    @property
+    def is_kept(self) -> bool:
+        return not isinstance(self.agent.store, MemoryStore)
+
 
 def build(
     options: AgentOptions, store: Store | None = None, earlier: Earlier | None = None

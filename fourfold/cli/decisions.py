@@ -1,40 +1,56 @@
-"""Putting a waiting call to a person: at the terminal, or as the commands that answer it."""
+"""A waiting call: how it is shown, the commands that answer it, and recording the answer."""
 
 from __future__ import annotations
 
 import getpass
 import json
 import shlex
-import signal
-import sys
 from typing import Any
 
-from fourfold import Agent
+from pydantic_core import from_json
+
+from fourfold import Agent, ConfigurationError
 from fourfold.cli.home import database_of
 from fourfold.cli.stored import StoredRun, state_of
-from fourfold.messages import Approval
-from fourfold.stores import Decision, RunKey
+from fourfold.messages import Approval, Decided
+from fourfold.stores import RunKey
+from fourfold.support.values import Json
 
 
 def describe(approval: Approval) -> str:
-    """The whole call. Whatever would be invisible, or obeyed by a terminal, is a JSON escape."""
-    arguments = json.dumps(approval.arguments, indent=2, ensure_ascii=False)
-    lines = f"{json.dumps(approval.tool, ensure_ascii=False)[1:-1]} {arguments}".split("\n")
-    return "\n".join(
-        "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line) for line in lines
-    )
+    """The whole call."""
+    return f"{visible_json(approval.tool)[1:-1]} {visible_json(approval.arguments, indent=2)}"
 
 
-async def record(
-    agent: Agent[Any, Any], key: RunKey, approval: Approval, decision: Decision
-) -> None:
-    owner, by = key.owner or None, _login()
+def visible_json(value: object, indent: int | None = None) -> str:
+    """Whatever would be invisible, or obeyed by a terminal, is an escape."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+def json_of(typed: str) -> Any:
+    try:
+        return from_json(typed, allow_inf_nan=False)
+    except (ValueError, TypeError) as error:
+        raise ConfigurationError(f"that is not JSON: {error}") from None
+
+
+def arguments_of(typed: str) -> Json:
+    if not isinstance(arguments := json_of(typed), dict):
+        raise ConfigurationError('the arguments are one JSON object, such as {"amount": 20}')
+    return arguments
+
+
+async def record(agent: Agent[Any, Any], key: RunKey, approval: Approval, said: Decided) -> None:
+    who: Json = {"owner": key.owner or None, "by": _login()}
     if approval.kind == "unknown_outcome":
-        await agent.settle(key.run_id, approval.id, happened=decision.yes, by=by, owner=owner)
-    elif decision.yes:
-        await agent.approve(key.run_id, approval.id, by=by, owner=owner)
+        await agent.settle(key.run_id, approval.id, happened=said.yes, **who)
+    elif not said.yes:
+        await agent.deny(key.run_id, approval.id, reason=said.reason, **who)
+    elif approval.kind == "external":
+        await agent.answer(key.run_id, approval.id, said.result, **who)
     else:
-        await agent.deny(key.run_id, approval.id, reason=decision.reason, by=by, owner=owner)
+        await agent.approve(key.run_id, approval.id, arguments=said.arguments, **who)
 
 
 def _login() -> str | None:
@@ -42,48 +58,6 @@ def _login() -> str | None:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
         return None
-
-
-def ask(approval: Approval) -> Decision | None:
-    """None leaves the run waiting."""
-    try:
-        if approval.kind == "unknown_outcome":
-            # No default: a careless "no" would make the write a second time.
-            print(f"\nThis call was interrupted:\n{describe(approval)}", file=sys.stderr)
-            answer = _choose("Did it happen? No makes it again. [yes/no/Later] ", "later")
-        else:
-            print(f"\nThis call needs your approval:\n{describe(approval)}", file=sys.stderr)
-            answer = _choose("Allow it? [yes/No/later] ", "no")
-            if answer == "no":
-                return Decision(False, _input("Why not? The model is told. (optional) "))
-    except (EOFError, KeyboardInterrupt):
-        print(file=sys.stderr)
-        return None
-    return None if answer == "later" else Decision(answer == "yes")
-
-
-def _choose(question: str, default: str) -> str:
-    if sys.platform != "win32":
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed earlier answers nothing.
-    while True:
-        typed = _input(question).lower() or default
-        for choice in ("yes", "no", "later"):
-            if typed in (choice, choice[0]):
-                return choice
-
-
-def _input(question: str) -> str:
-    # asyncio's own handler would put Ctrl-C off until a line had been read.
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        print(question, end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.readline()):
-            raise EOFError
-        return line.strip()
-    finally:
-        signal.signal(signal.SIGINT, earlier)
 
 
 def next_commands(run: StoredRun, *, name_store: bool) -> list[str]:
@@ -98,18 +72,19 @@ def next_commands(run: StoredRun, *, name_store: bool) -> list[str]:
     if run.setup is None:
         flags += ["--agent", "MODULE:NAME"]
 
-    def command(name: str, ids: list[str], *answer: str) -> str:
+    def command(ids: list[str], name: str, *answer: str) -> str:
         words = [*ids, *answer, *flags]
         if any(word.startswith("-") for word in ids):
             words = [*answer, *flags, "--", *ids]
         return shlex.join(["fourfold", name, *words])
 
     answers = {
-        "approval": ([], ["--deny"]),
-        "unknown_outcome": (["--happened"], ["--not-happened"]),
+        "approval": ("approve", "approve --deny"),
+        "external": ("answer --result TEXT", "approve --deny"),
+        "unknown_outcome": ("approve --happened", "approve --not-happened"),
     }
     return [
-        command("approve", [key.run_id, approval.id], *answer)
+        command([key.run_id, approval.id], *answer.split())
         for approval in run.undecided
         for answer in answers[approval.kind]
-    ] or [command("resume", [key.run_id])]
+    ] or [command([key.run_id], "resume")]

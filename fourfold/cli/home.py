@@ -61,10 +61,15 @@ class Setup(BaseModel):
         return (self.key, self.created) == (record.key, record.created)
 
 
-def remember(*new: Setup) -> None:
+def private_file(name: str) -> Path:
     _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not _setups_file().exists():  # Closing a file drops this process's locks on it.
-        _setups_file().touch(mode=0o600)
+    if not (file := _folder() / name).exists():  # Closing a file drops this process's locks on it.
+        file.touch(mode=0o600)
+    return file
+
+
+def remember(*new: Setup) -> None:
+    private_file(_setups_file().name)
     rows = [(*setup.key, setup.created, setup.model_dump_json()) for setup in new]
     with _setups() as database:
         database.executemany("REPLACE INTO setups VALUES (?, ?, ?, ?, ?)", rows)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -88,6 +89,20 @@ class AgentOptions:
     max_tokens: Annotated[int | None, _text("N", "Limit on the run's tokens.")] = None
     max_cost: Annotated[float | None, _text("USD", "Limit on the run's cost.")] = None
     max_seconds: Annotated[float | None, _text("N", "Limit on the run's time.")] = None
+
+
+@dataclass(frozen=True)
+class TurnOptions:
+    attach: Annotated[
+        list[Path] | None, _text("FILE", "An image, a PDF or a text file. May be repeated.")
+    ] = None
+    conversation: Annotated[
+        str | None, _text("ID", "Carry history from the runs with the same ID.")
+    ] = None
+    owner: Annotated[str | None, _text("TEXT", "Whose run and conversation it is.")] = None
+    param: Annotated[
+        list[str] | None, _text("NAME=VALUE", "Fills ${parameters.NAME}. May be repeated.")
+    ] = None
 
 
 @dataclass(frozen=True)

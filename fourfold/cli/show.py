@@ -15,7 +15,7 @@ from fourfold.cli.stored import StoredRun, find, state_of
 from fourfold.cli.terminal import Terminal, notice, reporting, suggest
 from fourfold.support.values import plain
 from fourfold.telemetry.report import Line, Outline, html_report
-from fourfold.telemetry.report.lines import cache_text, clip, duration, usage_text
+from fourfold.telemetry.report.lines import ASKS, cache_text, clip, duration, usage_text
 from fourfold.telemetry.report.page import write_private
 
 Page = Annotated[Path | None, Option(metavar="FILE", help="Write the report as one HTML page.")]
@@ -47,7 +47,7 @@ def print_run(run: StoredRun, terminal: Terminal, *, name_store: bool) -> None:
         status = ": ".join(filter(None, (state_of(run.record), " ".join(detail.split()))))
         print(plain(f"\nState: {status}"), file=terminal.screen)
     for approval in run.undecided:
-        asks = "needs approval" if approval.kind == "approval" else "may have been applied"
+        asks = ASKS[approval.kind]
         print(f"\n{approval.id!r} {asks}:\n{describe(approval)}", file=terminal.screen)
     suggest(commands, terminal.screen)
     terminal.pipe_answer(run.events)

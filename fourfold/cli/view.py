@@ -9,7 +9,13 @@ from rich.console import Console
 from fourfold import messages as m
 from fourfold.history import ToolCall
 from fourfold.support.values import plain, shorten
-from fourfold.telemetry.report.lines import call_text, step_text, usage_text
+from fourfold.telemetry.report.lines import (
+    call_text,
+    cleared_text,
+    screened_text,
+    step_text,
+    usage_text,
+)
 
 MAX_LINES, MAX_CHARS = 12, 1200
 _STYLES = {
@@ -40,8 +46,15 @@ class View:
                 self._reasoned = False
                 self._line("discard", "that reasoning is void", event)
             case m.RunStarted():
-                attached = [f"(attached: {media.media_type})" for media in event.media]
-                self._line("task", "\n".join([_excerpt(event.task), *attached]), event, "bold")
+                self._task(event)
+                if event.screened:
+                    self.show(event.screened)
+            case m.Screened() if event.outcome != "passed":
+                self._line("screened", screened_text(event), event)
+            case m.Received():
+                self._line("message", _excerpt(event.text), event, "bold")
+            case m.Cleared():
+                self._line("cleared", cleared_text(event), event, "dim")
             case m.Thought():
                 self._thought(event)
             case m.ActionStarted():
@@ -79,11 +92,15 @@ class View:
                 pass
             case m.ActionEnded() | m.Inherited() | m.Decided() | m.Suspended():
                 pass
-            case m.PlanDraft() | m.StepChanged():
+            case m.PlanDraft() | m.StepChanged() | m.Screened() | m.PartialOutput():
                 pass
             case _:
                 fields = event.model_dump_json(exclude={"meta"})
                 self._line("event", _excerpt(f"{event.wire_name} {fields}"), event, "dim")
+
+    def _task(self, start: m.RunStarted) -> None:
+        attached = [f"(attached: {media.media_type})" for media in start.media]
+        self._line("task", "\n".join([_excerpt(start.task), *attached]), start, "bold")
 
     def _delta(self, event: m.TextDelta | m.ReasoningDelta) -> None:
         is_text = isinstance(event, m.TextDelta)
@@ -107,9 +124,13 @@ class View:
 
     def _say(self, text: str, event: m.Event) -> None:
         if not self._said.rstrip().endswith(text.strip()):
-            self._line("model", text, event, "bold")
+            self._whole(text, event)
             self._said = text
         self.end_line()
+
+    def _whole(self, text: str, event: m.Event) -> None:
+        """The model's text, where it was not streamed."""
+        self._line("model", text, event, "bold")
 
     def _observation(self, seen: m.Observation) -> None:
         self._said = ""
@@ -120,7 +141,7 @@ class View:
             self._calls.clear()
         attached = [f"({media.media_type})" for media in seen.media]
         text = "\n".join(filter(None, (_excerpt(seen.text), *attached)))
-        label = "result" if seen.status == "ok" else seen.status
+        label = "hand-off" if seen.handed_to else "result" if seen.status == "ok" else seen.status
         self._line(label, whose + text, seen, _STYLES.get(seen.status, "yellow"))
         if seen.verification:
             self._line("verify", seen.verification, seen, _STYLES.get(seen.verification, "yellow"))
@@ -132,9 +153,15 @@ class View:
         if end.reason == "error" and not end.usage.requests:
             return  # The error's own line says it all.
         self._say(end.output, end)
+        self._outcome(end)
+
+    def _outcome(self, end: m.RunEnded) -> None:
+        self._status(end)
+        self._line("usage", f"{usage_text(end.usage)}; run {end.meta.run_id}", end, "dim")
+
+    def _status(self, end: m.RunEnded) -> None:
         why = "" if end.reason in ("answered", "error") else f" ({end.reason}): {end.detail}"
         self._line("status", end.status + why, end, _STYLES.get(end.status, "yellow"))
-        self._line("usage", f"{usage_text(end.usage)}; run {end.meta.run_id}", end, "dim")
 
     def _line(self, label: str, text: str, event: m.Event, style: str = "yellow") -> None:
         self._label(label, style)

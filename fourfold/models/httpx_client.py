@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+
 import aiohttp
 import httpx
 import httpx_aiohttp

@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import sys
+import termios
 from asyncio.subprocess import PIPE
 from dataclasses import dataclass
 
@@ -72,9 +73,9 @@ class Cli:
     async def at_terminal(self, *args, typed_ahead=b"", **options):
         ours, theirs = pty.openpty()
         os.write(ours, typed_ahead)
-        screen = Screen(
-            ours, await self.start(*args, tty=theirs, NO_COLOR="1", TERM="dumb", **options)
-        )
+        termios.tcsetwinsize(ours, (40, 160))
+        options = {"NO_COLOR": "1", "TERM": "dumb", "PROMPT_TOOLKIT_NO_CPR": "1"} | options
+        screen = Screen(ours, await self.start(*args, tty=theirs, **options))
         os.close(theirs)
         self.screens.append(screen)
         return screen

@@ -11,6 +11,11 @@ from fourfold.models.base import Usage
 from fourfold.support.values import Json, shorten
 
 MAX_TITLE, MAX_DETAIL = 200, 2000
+ASKS = {
+    "approval": "needs approval",
+    "external": "needs an answer",
+    "unknown_outcome": "may have been applied",
+}
 
 
 @dataclass(eq=False)
@@ -111,6 +116,17 @@ def _call(kind: str, name: str, arguments: Json, status: str) -> Line:
 def call_text(name: str, arguments: Json, limit: int = MAX_DETAIL) -> str:
     pairs = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
     return f"{name}({shorten(', '.join(pairs), limit)})" if name else "a call"
+
+
+def screened_text(event: m.Screened) -> str:
+    by, why = event.by and f" by {event.by}", event.reason and f": {event.reason}"
+    return f"the {event.stage} was {event.outcome}{by}{why}"
+
+
+def cleared_text(event: m.Cleared) -> str:
+    if number := len(event.entries) + len(event.earlier):
+        return f"{count(number, 'old result')} taken out of the history, to save room"
+    return "old results taken out of the history by the provider"
 
 
 def step_text(step: m.PlanStep) -> str:
