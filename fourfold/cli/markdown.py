@@ -6,7 +6,11 @@ and not with its square, and what scrolls off the screen is final.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from copy import copy
+
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich.console import Console
 from rich.live import Live
 from rich.markdown import Markdown
@@ -21,6 +25,7 @@ _PARSER = (
     .enable(["strikethrough", "table"])
     .disable(["entity", "reference", "image"])
 )
+_EMPTY = Markdown("", hyperlinks=False, code_theme="ansi_dark")
 
 
 class MarkdownStream:
@@ -66,20 +71,31 @@ class MarkdownStream:
         return _joined(self._lines(end if end == text else f"~~~~~~\n{end}")[-height:])
 
     def _lines(self, text: str) -> list[list[Segment]]:
-        page = Markdown("", hyperlinks=False, code_theme="ansi_dark")
-        page.parsed = _PARSER.parse(plain(text))
-        for token in (child for block in page.parsed for child in block.children or ()):
-            token.type = "hardbreak" if token.type == "softbreak" else token.type
-            token.content = plain(token.content)  # The text of a <link> is percent-decoded.
         room = self._console.options.update_width(max(20, self._console.width - len(self._label)))
-        lines = self._console.render_lines(page, room, pad=False)
-        while lines and not any(segment.text.strip() for segment in lines[0]):
-            del lines[0]
         margin = Segment(" " * len(self._label))
-        if lines and self._has_printed:
-            return [[], *[[margin, *line] for line in lines]]
-        label = Segment(self._label, Style(bold=True))
-        return [[margin if number else label, *line] for number, line in enumerate(lines)]
+        lines: list[list[Segment]] = []
+        for block in _blocks(text):
+            drawn = self._console.render_lines(block, room, pad=False)
+            filled = [at for at, line in enumerate(drawn) if any(s.text.strip() for s in line)]
+            if filled:
+                lines += [[], *[[margin, *line] for line in drawn[filled[0] : filled[-1] + 1]]]
+        if lines and not self._has_printed:
+            return [[Segment(self._label, Style(bold=True)), *lines[1][1:]], *lines[2:]]
+        return lines
+
+
+def _blocks(text: str) -> Iterator[Markdown]:
+    """Each by itself, so that the spacing does not depend on how the text arrived."""
+    tokens: list[Token] = []
+    for token in _PARSER.parse(plain(text)):
+        for child in token.children or ():
+            child.type = "hardbreak" if child.type == "softbreak" else child.type
+            child.content = plain(child.content)  # The text of a <link> is percent-decoded.
+        tokens.append(token)
+        if not token.level and token.nesting <= 0:
+            block = copy(_EMPTY)
+            block.parsed, tokens = tokens, []
+            yield block
 
 
 def _joined(lines: list[list[Segment]]) -> Segments:

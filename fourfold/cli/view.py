@@ -13,6 +13,7 @@ from fourfold.telemetry.report.lines import (
     call_text,
     cleared_text,
     screened_text,
+    search_text,
     step_text,
     usage_text,
 )
@@ -112,6 +113,8 @@ class View:
         self._write(event.text, "" if is_text else "dim")
 
     def _thought(self, thought: m.Thought) -> None:
+        if searched := search_text(thought):
+            self._line("search", searched, thought, "blue")
         if thought.reasoning and not self._reasoned:
             self._line("thought", thought.reasoning, thought, "dim")
         self._reasoned = False

@@ -18,6 +18,7 @@ from pydantic_core import to_json
 from fourfold import messages as m
 from fourfold.history import AssistantMessage, ChatMessage, ToolResults
 from fourfold.models.base import Model, ModelRequest, Reply, Usage
+from fourfold.models.provider_search import tools_found
 from fourfold.support.values import Json, shorten
 from fourfold.telemetry.logs import log
 from fourfold.telemetry.sections import Section
@@ -231,10 +232,15 @@ class Tracing:
         facts: Json = {}
         if isinstance(event, m.Decided):
             facts = {"yes": event.yes, "by": event.by, "edited": event.arguments is not None}
+            facts |= {"answered": True} if event.result is not None else {}
         attributes = {f"fourfold.decision.{name}": value for name, value in facts.items()}
         trace.get_current_span().add_event(f"fourfold.{event.wire_name}", attributes)
 
     def published(self, event: m.Event) -> None:
+        if isinstance(event, m.Cleared):
+            results = len(event.entries) + len(event.earlier)
+            count = {"fourfold.cleared.results": results} if results else {}
+            trace.get_current_span().add_event("fourfold.cleared", count)
         if event.terse:
             return
         span = trace.get_current_span()
@@ -273,6 +279,8 @@ class Tracing:
             facts["fourfold.tool.effect"] = seen.effect
         if seen.verification:
             facts["fourfold.verification"] = seen.verification
+        if seen.handed_to:
+            action.set_attribute("fourfold.handed_to", seen.handed_to)
         if seen.guard:
             facts["fourfold.guard"] = seen.guard
             action.add_event("fourfold.guard", {"fourfold.guard": seen.guard})
@@ -309,6 +317,8 @@ class Tracing:
 
     def answered(self, span: Span, reply: Reply, *, is_private: bool) -> None:
         attributes = _usage(reply.usage)
+        if (found := tools_found(reply.message.native)) is not None:
+            span.add_event("fourfold.tool_search", {"fourfold.tool_search.found": found})
         if reply.model:
             attributes["gen_ai.response.model"] = reply.model
         if reply.response_id:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from fourfold import messages as m
 from fourfold.models.base import Usage
+from fourfold.models.provider_search import tools_found
 from fourfold.support.values import Json, shorten
 
 MAX_TITLE, MAX_DETAIL = 200, 2000
@@ -48,12 +49,14 @@ def line_of(event: m.Event) -> Line:
             title = said if event.text or not said else f"calls {said}"
             details = {"Reasoning": event.reasoning, "Text": event.text, "Problem": event.problem}
             status: str = "" if event.stop == "done" else event.stop
-            return Line("model", title, status, event.problem, details)
+            details["Search"] = search_text(event)
+            return Line("model", title, status, event.problem or details["Search"], details)
         case m.ActionStarted():
             return _call("call", event.call.name, event.call.arguments, "running")
         case m.Observation():
             status = event.status if event.status != "ok" else event.verification or "ok"
-            line = _call("call", event.call.name, event.call.arguments, status)
+            kind = "hand-off" if event.handed_to else "call"
+            line = _call(kind, event.call.name, event.call.arguments, status)
             line.result = f"[guard {event.guard}] " * bool(event.guard) + event.text[:MAX_DETAIL]
             line.details |= {
                 "Result": event.text,
@@ -63,16 +66,17 @@ def line_of(event: m.Event) -> Line:
             }
             return line
         case m.Approval():
-            return _call(event.kind.replace("_", " "), event.tool, event.arguments, "asked")
+            kind = "question" if event.kind == "external" else event.kind.replace("_", " ")
+            return _call(kind, event.tool, event.arguments, "asked")
         case m.Decided():
-            changed = "" if event.arguments is None else call_text("changed to ", event.arguments)
-            title = "; ".join(filter(None, (event.by and f"by {event.by}", event.reason, changed)))
-            return Line("decision", title, "yes" if event.yes else "no")
+            return _decision(event)
         case m.Received():
             return Line("message", event.text, details={"Text": event.text})
         case m.Screened():
             title = ": ".join(filter(None, (event.stage, event.by, event.reason)))
             return Line("guardrails", title, event.outcome)
+        case m.Cleared():
+            return Line("cleared", cleared_text(event))
         case m.Verdict():
             status = "passed" if event.passed else "failed"
             score = "" if event.score is None else f"score {event.score:.2f}"
@@ -106,6 +110,24 @@ def line_of(event: m.Event) -> Line:
     name = fields.pop("event", event.wire_name)
     text = json.dumps(fields, ensure_ascii=False)
     return Line("event", name, result=text, details={"Fields": text})
+
+
+def _decision(decided: m.Decided) -> Line:
+    edit, result = (
+        "" if value is None else json.dumps(value, ensure_ascii=False)
+        for value in (decided.arguments, decided.result)
+    )
+    said = (decided.by and f"by {decided.by}", decided.reason, edit and f"changed to {edit}")
+    status = "answered" if result else "edited" if edit else "yes" if decided.yes else "no"
+    details = {"By": decided.by, "Reason": decided.reason, "Arguments": edit, "Answer": result}
+    return Line("decision", "; ".join(filter(None, said)), status, result, details)
+
+
+def search_text(thought: m.Thought) -> str:
+    """Empty unless the provider searched for tools."""
+    if (found := tools_found(thought.native)) is None:
+        return ""
+    return f"the provider's search for tools found {', '.join(found) or 'none'}"
 
 
 def _call(kind: str, name: str, arguments: Json, status: str) -> Line:

@@ -67,7 +67,8 @@ class Outline:
         if self.end is None:
             return "It has not ended: it is still running, or its process died."
         if self.end.reason == "answered":
-            return "The agent gave its answer."
+            handed = any(line.kind == "hand-off" for line in self.root.children)
+            return f"{self.end.agent if handed else 'The agent'} gave its answer."
         return self.end.detail or f"The reason is: {self.end.reason.replace('_', ' ')}."
 
 

@@ -63,6 +63,7 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         policy=CONTENT_SECURITY_POLICY,
+        asks=lines.ASKS,
         call_text=lines.call_text,
         plan_graph=graphs.plan_graph,
         search_graph=graphs.search_graph,
