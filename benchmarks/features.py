@@ -9,15 +9,18 @@ Usage: python features.py [PART_OF_A_NAME]
 import asyncio
 import io
 import json
+import operator
 import os
 import secrets
 import sys
 import tempfile
 import time
-from contextlib import asynccontextmanager, chdir, redirect_stderr, redirect_stdout
+from contextlib import asynccontextmanager, chdir, contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from types import SimpleNamespace
 
 import aiohttp
+from anyio.from_thread import start_blocking_portal
 from feature_agents import FEATURES, Feature
 
 from fourfold import Agent, Approval
@@ -55,8 +58,8 @@ async def library(agent: Agent, store: str):
         yield SimpleNamespace(run=run, decide=decide, send=send)
 
 
-@asynccontextmanager
-async def terminal(agent: Agent, store: str):
+@contextmanager
+def terminal(agent: Agent, store: str):
     sys.modules["measured"] = SimpleNamespace(agent=agent)
 
     def fourfold(*arguments):
@@ -67,21 +70,21 @@ async def terminal(agent: Agent, store: str):
             except SystemExit as end:
                 assert end.code in (0, 3), shown.detach().getvalue().decode()
 
-    async def run(run_id, conversation=None):
+    def run(run_id, conversation=None):
         turn = ("--conversation", conversation) if conversation else ()
         options = "--agent", "measured:agent", "--run-id", run_id, *turn
-        await asyncio.to_thread(fourfold, "run", "Go", *options)
+        fourfold("run", "Go", *options)
 
-    async def decide(run_id, approval):
+    def decide(run_id, approval):
         command, *options = (
             ("answer", "--result", "Yes")
             if approval.kind == "external"
             else ("approve", "--arguments", json.dumps(edited(approval)))
         )
-        await asyncio.to_thread(fourfold, command, run_id, approval.id, *options)
+        fourfold(command, run_id, approval.id, *options)
 
-    async def send(run_id, text):
-        await asyncio.to_thread(fourfold, "send", run_id, text)
+    def send(run_id, text):
+        fourfold("send", run_id, text)
 
     yield SimpleNamespace(run=run, decide=decide, send=send)
 
@@ -120,42 +123,47 @@ async def http(agent: Agent, store: str):
     await serving
 
 
-async def cpu_ms(feature: Feature, size: int, through, observer: Agent) -> float:
+def cpu_ms(feature: Feature, size: int, through, call, result_of) -> float:
     """Looking up what a run waits for is not counted."""
     spent, conversation = 0.0, secrets.token_hex(8) if feature.turns else None
 
-    async def counted(work):
+    def counted(*work):
         nonlocal spent
         started = time.process_time()
-        await work
+        call(*work)
         spent += time.process_time() - started
 
     for _ in range(size if feature.turns else 1):
-        await counted(through.run(run_id := secrets.token_hex(8), conversation))
+        counted(through.run, run_id := secrets.token_hex(8), conversation)
         for number in range(size if feature.messages else 0):
-            await counted(through.send(run_id, f"Also this: {number}"))
-        while (result := await observer.result(run_id, owner=OWNER)).status == "waiting":
-            await counted(through.decide(run_id, result.approvals[0]))
+            counted(through.send, run_id, f"Also this: {number}")
+        while (result := result_of(run_id)).status == "waiting":
+            counted(through.decide, run_id, result.approvals[0])
         assert result.status == "completed", result.detail
         assert not any(step.observation and step.observation.is_error for step in result.steps)
     return spent * 1e3
 
 
-async def best(feature: Feature, size: int, interface) -> float:
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+def best(feature: Feature, size: int, interface) -> float:
+    """Commands need the main thread, so all that is async runs on another."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), start_blocking_portal() as portal:
         store = f"sqlite:///{folder}/runs.db"
         agent = feature.build(size).replace(store=store)
-        async with interface(agent, store) as through:
-            return min([await cpu_ms(feature, size, through, agent) for _ in range(3)])
+        opened, call = interface(agent, store), operator.call
+        if interface is not terminal:
+            opened, call = portal.wrap_async_context_manager(opened), portal.call
+        result_of = partial(portal.call, partial(agent.result, owner=OWNER))
+        with opened as through:
+            return min(cpu_ms(feature, size, through, call, result_of) for _ in range(3))
 
 
-async def main(wanted: str = "") -> None:
+def main(wanted: str = "") -> None:
     print("| CPU in ms | N | Library | at 10 N | Command line | at 10 N | HTTP | at 10 N |")
     print("| --- " * 8 + "|")
     for name, feature in FEATURES.items():
         if wanted in name:
             cells = [
-                f"{await best(feature, size, interface):,.0f}"
+                f"{best(feature, size, interface):,.0f}"
                 for interface in (library, terminal, http)
                 for size in (feature.usual, 10 * feature.usual)
             ]
@@ -164,4 +172,4 @@ async def main(wanted: str = "") -> None:
 
 if __name__ == "__main__":
     os.environ["FOURFOLD_TOKEN"] = os.environ["FOURFOLD_SUPERADMIN_TOKEN"] = ""
-    asyncio.run(main(*sys.argv[1:]))
+    main(*sys.argv[1:])
