@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count, cycle
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -96,8 +97,10 @@ def failed_checks(number):
 
 
 def hand_offs(number):
+    goes_on = cycle([True] * number + [False])
+
     def desk(name, other):
-        return agent(then_done(*[call(other)] * number), name=name)
+        return agent(lambda _: call(other) if next(goes_on) else "Done.", name=name)
 
     front = desk("agent", "billing")
     billing = desk("billing", "agent").replace(tools=[front.as_handoff()])
@@ -115,7 +118,7 @@ def questions(number):
 
 
 def changing_instructions(_):
-    turns = iter(range(10**9))
+    turns = count()
     return agent(lambda _: "word " * 100, instructions=lambda _: f"This is turn {next(turns)}.")
 
 

@@ -158,7 +158,7 @@ class FleetAgent(Agent[Output, Deps]):
     async def start(self, task: Task | None, **options: Unpack[RunOptions[Deps]]) -> str:
         order = order_of(self.registry, task, options)
         key, purpose, start, deps = order[:4]
-        if deps is not None and not self.parts.input_guardrails:
+        if deps is not None and not self.parts.screens_input:
             raise ConfigurationError("deps cannot travel; give the worker a factory for them")
         if isinstance(options.get("model"), Model) or (
             start and start.setup and start.setup.borrowed
@@ -169,10 +169,11 @@ class FleetAgent(Agent[Output, Deps]):
             )
         if not start and (order.limits or order.given != (None, None)):
             raise ConfigurationError("on a fleet, a run keeps its model, its limits and its tools")
-        if start:
-            parts = self.parts.for_run(start.setup, order.given, drains=False)
-            start = await screened_start(parts, key, start.but(has_deps=False), deps)
         async with self:
+            if start:
+                parts = self.parts.for_run(start.setup, order.given, drains=False)
+                start = start.but(has_deps=False)
+                start = await screened_start(parts, self.store, key, start, deps)
             if await self._enqueue(key, purpose, start):
                 await self._fleet.wake(key)
         return key.run_id

@@ -167,6 +167,11 @@ class AgentParts(Resource):
                 yield tool.resource
                 yield from tool.resource.sub_agents()
 
+    @property
+    def screens_input(self) -> bool:
+        """Whether it has input guardrails, or an agent that may take its conversations has."""
+        return any(parts.input_guardrails for parts in (self, *self.team.values()))
+
     def find_tool(self, agent: str, name: str) -> Tool | None:
         """`agent` is a sub-agent's name, or empty for this one, as in the journal."""
         if not agent:

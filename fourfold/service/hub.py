@@ -193,7 +193,7 @@ class Hub(Resource):
 
     async def deps(self, agent: Agent[Any, Any], owner: str) -> Any:
         """A fleet's workers make their own, but input guardrails run here."""
-        is_needed = not self._fleet or agent.parts.input_guardrails
+        is_needed = not self._fleet or agent.parts.screens_input
         return await awaited(self._deps(owner)) if self._deps and is_needed else None
 
     async def start(

@@ -98,6 +98,31 @@ async def test_the_first_agents_interceptors_guardrails_and_limits_hold_in_later
     assert (results[2].reason, refunds) == ("step_limit", [])
 
 
+async def test_whoever_has_the_conversation_screens_what_comes_in_before_it_is_stored():
+    seen = []
+
+    def no_secrets(text):
+        seen.append(text)
+        if "insult" in text:
+            raise Refused("Please be polite.")
+        return text.replace("hunter2", "[password]")
+
+    ask = tool(lambda: None, name="ask", external=True)
+    turns = call("ask"), "Thanks.", "Noted."
+    other = billing(*turns, tools=[ask], input_guardrails=[no_secrets])
+    agent = front(other, TO_BILLING)
+    waiting = await agent.run("Go", conversation="c")
+    await agent.send(waiting.run_id, "It is hunter2.")
+    await agent.answer(waiting.run_id, waiting.approvals[0].id, "Yes")
+    await agent.resume(waiting.run_id)
+    assert (await agent.run("An insult.", conversation="c")).reason == "refused"
+    assert (await agent.run("Still hunter2.", conversation="c")).output == "Noted."
+    assert seen == ["Go", "It is hunter2.", "An insult.", "Still hunter2."]
+    stored = [await agent.store.read(record.key) for record in await agent.store.runs()]
+    for kept in str(stored), said(other.model.requests[-1]):
+        assert (kept.count("[password]") > 1, "hunter2" in kept, "insult" in kept) == (1, 0, 0)
+
+
 async def test_it_is_told_what_was_done_and_resumes_from_any_point():
     made = []
     note = tool(

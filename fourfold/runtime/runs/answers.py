@@ -121,11 +121,11 @@ async def send(
     mark = os.urandom(8).hex() if message_id is None else checked_id("message_id", message_id)
     if message_id is not None and await inbox.has(store, key, mark):
         return
-    if parts.input_guardrails and (start := await claims.beginning(store, key)):
+    if parts.screens_input and (start := await claims.beginning(store, key)):
         if deps is None and (run := registry.here(key)):
             deps = run.deps
         elif deps is None and registry.deps_for:
             deps = await awaited(registry.deps_for(key.owner or None))
         claims.check_fit(key, start, start.strategy, deps)
-        text = await screened_message(parts, key, start, deps, text)
+        text = await screened_message(parts, store, key, start, deps, text)
     await inbox.post(store, record, text, mark)

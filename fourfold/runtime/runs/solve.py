@@ -90,7 +90,8 @@ async def _hand_over(
     ctx.agent = first.agent if heir is firsts else heir.name
     start = opening.start
     with _span(ctx, heir, start.task) as span:
-        if heir is not firsts and heir.input_guardrails:
+        is_screened = start.screened and start.screened.meta.agent == heir.name
+        if heir is not firsts and heir.input_guardrails and not is_screened:
             task = await guardrails.passed(
                 first.named(f"task{number}"), "input", heir.input_guardrails, start.task
             )

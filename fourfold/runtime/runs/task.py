@@ -178,7 +178,7 @@ class RunTask:
         registry, store, key = self._registry, self._registry.store, self.key
         if self._start:
             await self._open(self._start, opened)
-            self._start = await screened_start(self._parts, key, self._start, self._deps)
+            self._start = await screened_start(self._parts, store, key, self._start, self._deps)
             self._interruptible = False  # Or the store might have a run that nobody ends.
             if created := await claims.create(store, key, self._start, holder):
                 start, self._is_queued, self._fed = created[0], bool(created[1]), 1
