@@ -1,6 +1,7 @@
 import pytest
 from scripts import plan, results, step
 from support import observations
+from till import CHARGE, Till, cut_short, playing
 
 from fourfold import (
     Act,
@@ -179,3 +180,21 @@ async def test_nobody_is_asked_about_a_call_that_comes_after_a_hand_off():
     (question,) = (await agent.run("Go", run_id="r")).approvals
     await agent.approve("r", question.id)
     assert ((await agent.resume("r")).output, desk.paid) == ("Hello.", [(1, "")])
+
+
+@pytest.mark.parametrize("effect", [None, "write"])
+async def test_a_denial_stands_when_a_deploy_gives_an_external_tool_code(effect):
+    shipped = []
+    local = tool(lambda: shipped.append(1), name="ship", effect=effect)
+    agent = Agent(ScriptedModel(call("ship"), "Done."), tools=[tool(local, external=True)])
+    await agent.deny("r", (await agent.run("Go", run_id="r")).approvals[0].id)
+    result = await agent.replace(tools=[local]).resume("r")
+    assert ([seen.status for seen in observations(result)], shipped) == (["denied"], [])
+
+
+async def test_an_interrupted_write_is_not_handed_out_when_a_deploy_makes_it_external():
+    till = Till("hangs")
+    agent = Agent(playing(CHARGE), tools=[till.tool()])
+    await cut_short(agent, lambda: till.charges)
+    result = await agent.replace(tools=[till.tool(external=True)]).resume("r")
+    assert result.reason == "unknown_outcome"

@@ -72,7 +72,7 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
     return None if decided.yes else _denied(call, decided)
 
 
-async def outside_answer(ctx: Context, tool: Tool, call: ToolCall) -> Observation:
+async def outside_answer(ctx: Context, tool: Tool | None, call: ToolCall) -> Observation:
     """The result of a call that is made somewhere else."""
     question = Approval(
         id=_id(ctx, ctx.as_asked, "external"),
@@ -82,7 +82,7 @@ async def outside_answer(ctx: Context, tool: Tool, call: ToolCall) -> Observatio
         approver="owner",
     )
     try:
-        if question.id not in ctx.run.state.approvals.asked:  # Or a deploy could void its answer.
+        if tool and question.id not in ctx.run.state.approvals.asked:  # A question stands.
             tool.validate(call.arguments)
     except ValueError as error:
         return _invalid(call, error)

@@ -148,10 +148,10 @@ class _Permit:
         ctx, run, tool, made = self._ctx, self._ctx.run, call.tool, call.request.call
         if run.recorded:
             await matching.check_not_skipped(ctx, call.key)
-        if tool and tool.external:
+        if (is_out := self._is_out(made)) or (tool and tool.external):
             self._check_is_only_question(made)
-            if self._is_out(call):  # No rule may drop its answer now.
-                return await self._from_outside(call, tool)
+        if is_out:  # No rule and no deploy may drop its answer now.
+            return await self._from_outside(call)
         if (doubt := self._doubt(call)) and ctx.paused and doubt not in call.own:
             raise Waiting  # The call before it may settle this too.
         if doubt and self._can_be_settled(call, doubt):
@@ -184,10 +184,12 @@ class _Permit:
         """Apart from the arguments that interceptors added."""
         return all(one.arguments.get(n) == other.arguments.get(n) for n in self._asked.arguments)
 
-    def _is_out(self, call: _Call) -> bool:
-        question = self._ctx.run.state.approvals.unreached.get(self._ctx.path)
-        is_asked = question is not None and question.kind == "external"
-        return is_asked or any(action.outcome in ("ok", "unknown") for action in call.own)
+    def _is_out(self, made: ToolCall) -> bool:
+        ctx = self._ctx
+        if not (asked := ctx.run.state.approvals.unreached.get(ctx.path)):
+            return False
+        is_this = asked.tool == made.name and asked.meta.identity == ctx.as_asked
+        return is_this and asked.kind == "external"
 
     def _doubt(self, call: _Call) -> Action | None:
         """An earlier start that may have been applied, unless the key makes a repeat harmless."""
@@ -237,7 +239,7 @@ class _Permit:
         if tool.external:  # A write begins when it is handed out, and is unknown until its answer.
             execute = partial(people.outside_answer, ctx, tool, call.request.call)
             if self.effect == "read":
-                return await self._from_outside(call, tool)
+                return await self._from_outside(call)
         if tool.delegates:
             await ctx.record(self._start(call, "read"))
             self.has_run = True
@@ -272,9 +274,9 @@ class _Permit:
             for lock, places in taken:
                 lock.leave(places)
 
-    async def _from_outside(self, call: _Call, tool: Tool) -> Observation:
+    async def _from_outside(self, call: _Call) -> Observation:
         ctx = self._ctx
-        seen = await people.outside_answer(ctx, tool, call.request.call)
+        seen = await people.outside_answer(ctx, call.tool, call.request.call)
         self.has_run |= seen.status == "ok"
         if self._writes.doubt(call.key) in call.own:
             await ctx.record(ActionEnded(key=call.key, outcome=outcome_of(seen)))
