@@ -182,9 +182,9 @@ class Referee:
         told += [call.place[1] for call in self.world.calls if call.place[0] == result.run_id]
         around = [e.meta.path for e in result.all(Halted)]
         around += [e.meta.path for e in result.all(Observation) if "approved" in e.content]
-        for question in self.questions.values():
-            run_id, path = question.place
-            if run_id == result.run_id and question.answer and not question.about:
+        latest = {q.place: q for q in self.questions.values() if not q.about}
+        for (run_id, path), question in latest.items():
+            if run_id == result.run_id and question.answer:
                 is_told = path in told or any(is_within(path, outer) for outer in around)
                 self.expect(is_told, 3, f"the call approved at {path} is lost")
 
