@@ -66,6 +66,9 @@ class TextProtocol(Model):
         self.name, self.provider = self.model.name, self.model.provider
         self.max_tokens, self.context_window = self.model.max_tokens, self.model.context_window
 
+    def cost_of(self, input_tokens: int, output_tokens: int) -> float | None:
+        return self.model.cost_of(input_tokens, output_tokens)
+
     async def open(self) -> None:
         await self.keep(self.model)
         self._describe()  # A local model knows its window only once it is loaded.

@@ -15,7 +15,7 @@ from fourfold import (
     Verifier,
     tool,
 )
-from fourfold.models import FallbackModel, ModelRequest
+from fourfold.models import FallbackModel, TextProtocol, ModelRequest
 from fourfold.strategies import LATS
 from fourfold.testing import Raw, ScriptedModel, ScriptedServer, call
 
@@ -136,17 +136,22 @@ async def test_a_token_limit_holds_when_the_server_reports_no_usage():
     assert result.reason == "token_limit" and len(server.requests) <= 5
 
 
-async def test_requests_to_a_fallback_model_overlap_under_a_cost_limit_with_room():
+@pytest.mark.parametrize("wrap", [FallbackModel, TextProtocol])
+async def test_requests_to_a_wrapped_model_overlap_under_a_cost_limit_with_room(wrap):
     both = asyncio.Barrier(2)
 
     async def together(request):
         await both.wait()
         return "Done."
 
-    model = FallbackModel(ScriptedModel(together, price=0.01), ScriptedModel(price=0.02))
+    model = wrap(ScriptedModel(together, price=0.01))
     agent = Agent(model, strategy=LATS(children=2, model_weight=0), limits=Limits(cost=1))
     agent = agent.replace(actors=[Verifier(check=lambda answer: True)])
     async with asyncio.timeout(60):
         assert (await agent.run("go")).status == "completed"
+
+
+def test_a_fallback_model_reckons_with_its_dearest():
+    model = FallbackModel(ScriptedModel(price=0.01), ScriptedModel(price=0.02))
     assert model.cost_of(1, 1) == 0.02
     assert FallbackModel(model, ScriptedModel(price=None)).cost_of(1, 1) is None
