@@ -21,8 +21,8 @@ from fourfold.telemetry.report import html_report
 from fourfold.testing import ScriptedServer, call
 
 OF_EXTRAS = re.compile(
-    r"fourfold\.(__main__|fleet|models\.local\.|support\.workbooks|tools\.(html|mcp\.|retrieval\.)"
-    r"|service\.(?!__init__|config|declared|importing|reading|streams))"
+    r"fourfold\.(__main__|cli\.editor|fleet|models\.local\.|support\.workbooks"
+    r"|tools\.(html|mcp\.|retrieval\.)|service\.(?!__init__|config|declared|importing|reading|streams))"
 )
 package = pathlib.Path(fourfold.__file__).parent
 for file in package.rglob("*.py"):

@@ -15,7 +15,7 @@ from fourfold import (
     Verifier,
     tool,
 )
-from fourfold.models import FallbackModel, TextProtocol, ModelRequest
+from fourfold.models import FallbackModel, ModelRequest, TextProtocol
 from fourfold.strategies import LATS
 from fourfold.testing import Raw, ScriptedModel, ScriptedServer, call
 
