@@ -78,7 +78,7 @@ async def test_head_starts_no_run():
     assert await agent.store.runs() == []
 
 
-async def test_case_14_a_disconnect_closes_the_providers_stream(caplog):
+async def test_a_disconnect_closes_the_providers_stream(caplog):
     async with ScriptedServer(Streamed("one two three", fault="stall")) as provider:
         agent = Agent(provider.chat())
         async with serving(app_for(agent)) as url:

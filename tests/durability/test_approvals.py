@@ -45,7 +45,7 @@ def refund(amount):
     return call("refund", amount=amount)
 
 
-async def test_case_23_each_call_of_a_batch_runs_once_and_in_order(store):
+async def test_each_call_of_a_batch_runs_once_and_in_order(store):
     desk = Desk(store, [call("note", text="before"), refund(5), call("note", text="after")])
     waiting = await desk.agent().run("go")
     (approval,) = waiting.approvals
@@ -62,7 +62,7 @@ async def test_case_23_each_call_of_a_batch_runs_once_and_in_order(store):
     assert desk.done == ["before", 5, "after"]
 
 
-async def test_case_24_a_decision_is_bound_to_its_call_and_counts_once(store):
+async def test_a_decision_is_bound_to_its_call_and_counts_once(store):
     desk = Desk(store, [refund(1), refund(2)], refund(2))
     agent = desk.agent()
     a, b = (await agent.run("go", run_id="r")).approvals
@@ -154,7 +154,7 @@ async def test_another_owner_can_neither_see_nor_decide(store):
             await stranger.approve("r", approval.id, owner=owner)
 
 
-async def test_case_31_a_pause_is_no_error_and_the_resume_links_to_it(store):
+async def test_a_pause_is_no_error_and_the_resume_links_to_it(store):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     agent = Desk(store, refund(5)).agent(telemetry=Telemetry(tracer_provider=provider))

@@ -28,7 +28,7 @@ async def test_history_carries_over_for_every_strategy(store, strategy):
     assert texts(await agent.history("c", owner="bo")) == ["And I?", "Noted."]
 
 
-async def test_case_26_concurrent_turns_queue(store):
+async def test_concurrent_turns_queue(store):
     def counting():
         return Agent(ScriptedModel(lambda r: str(len(r.history)), latency=0.01), store=store)
 
@@ -52,7 +52,7 @@ async def test_a_new_turn_on_a_waiting_conversation_names_the_approval(store):
         await agent.approve(waiting.run_id, waiting.approvals[0].id)
 
 
-async def test_case_15_text_that_was_seen_is_kept_after_a_cancel(store):
+async def test_text_that_was_seen_is_kept_after_a_cancel(store):
     agent = Agent(ScriptedModel("one two " + "more " * 5000), store=store)
     async with agent.stream("count", conversation="c") as run:
         async for event in run:
@@ -63,7 +63,7 @@ async def test_case_15_text_that_was_seen_is_kept_after_a_cancel(store):
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "chat"])
-async def test_case_07_and_13_the_history_is_valid_after_a_crash_at_any_point(dialect):
+async def test_the_history_is_valid_after_a_crash_at_any_point(dialect):
     calls = [call("calculator", expression="1"), call("calculator", expression="2")]
     async with ScriptedServer(calls, calls[0], lambda _: "hi", thinking=True) as server:
         agent = Agent(getattr(server, dialect)(), tools=[calculator])
@@ -126,7 +126,7 @@ async def test_history_is_imported_and_repaired():
             await agent.run("go", history=[bad])
 
 
-async def test_case_27_storage_grows_linearly():
+async def test_storage_grows_linearly():
     async def stored(turns):
         agent = Agent(ScriptedModel(lambda _: "y" * 500, record=False))
         for _ in range(turns):
@@ -162,7 +162,7 @@ def reading(pages, summary="Pages were read."):
     return model(think=turn, summarize=summary)
 
 
-async def test_case_08_and_09_compaction_pins_the_task_and_the_journal_keeps_the_originals():
+async def test_compaction_pins_the_task_and_the_journal_keeps_the_originals():
     llm = reading(40)
     llm.context_window = 3000
     result = await Agent(llm, tools=[page], limits=Limits(steps=60)).run("Read everything")
@@ -174,7 +174,7 @@ async def test_case_08_and_09_compaction_pins_the_task_and_the_journal_keeps_the
 
 
 @pytest.mark.parametrize("summary", ["", ModelError("down")])
-async def test_case_09_a_failed_summary_never_replaces_the_history(summary):
+async def test_a_failed_summary_never_replaces_the_history(summary):
     llm = reading(16, summary)
     llm.context_window = 3000
     result = await Agent(llm, tools=[page]).run("Read everything")
@@ -182,7 +182,7 @@ async def test_case_09_a_failed_summary_never_replaces_the_history(summary):
     assert len(llm.requests) > 17
 
 
-async def test_case_10_overflow_recovery_shrinks_and_ends():
+async def test_overflow_recovery_shrinks_and_ends():
     turns = iter([call("page", n=n) for n in range(5)])
     llm = model(think=lambda _: next(turns, ContextOverflowError("too long")), summarize="Short.")
     result = await Agent(llm, tools=[page]).run("Read")
@@ -191,7 +191,7 @@ async def test_case_10_overflow_recovery_shrinks_and_ends():
     assert 2 <= len(sizes) <= 4 and sizes == sorted(set(sizes), reverse=True)
 
 
-async def test_case_12_the_trigger_counts_the_tool_schemas():
+async def test_the_trigger_counts_the_tool_schemas():
     llm = reading(25)
     llm.context_window = 8000
     await Agent(llm, tools=[tool(page, description="word " * 4400)]).run("Read")

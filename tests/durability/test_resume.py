@@ -48,7 +48,7 @@ class Till:
 
 @pytest.mark.parametrize(("happened", "charges"), [(True, 1), (False, 2)])
 @pytest.mark.parametrize("options", [{}, {"verify": lambda: False}, {"verify": lambda: 1 / 0}])
-async def test_case_22_a_write_in_flight_waits_for_a_person(store, options, happened, charges):
+async def test_a_write_in_flight_waits_for_a_person(store, options, happened, charges):
     till = Till(store, **options)
     await till.cut_short()
     waiting = await till.agent().run("go", run_id="r")
@@ -63,7 +63,7 @@ async def test_case_22_a_write_in_flight_waits_for_a_person(store, options, happ
 @pytest.mark.parametrize(
     ("options", "charges"), [({"verify": lambda: True}, 1), ({"effect": "idempotent"}, 2)]
 )
-async def test_case_22_verify_or_an_idempotency_key_needs_no_person(store, options, charges):
+async def test_verify_or_an_idempotency_key_needs_no_person(store, options, charges):
     till = Till(store, **options)
     await till.cut_short()
     assert (await till.agent().resume("r")).status == "completed"
@@ -117,7 +117,7 @@ async def test_a_run_that_raised_goes_on_where_it_was(store):
     assert ((await agent.resume("r")).output, world.written) == ("done", ["x"])
 
 
-async def test_case_16_a_detached_run_outlives_its_client_who_reattaches(store):
+async def test_a_detached_run_outlives_its_client_who_reattaches(store):
     till = Till(store)
     async with till.agent() as agent:
         run_id, seen = await agent.start("go"), []

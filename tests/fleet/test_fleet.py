@@ -329,7 +329,7 @@ async def test_cancel_reaches_the_worker(fleet, store):
         assert (await handle.cancel()).status == (await handle.result()).status == "cancelled"
 
 
-async def test_case_25_the_lease_is_renewed_during_a_slow_tool(fleet, store):
+async def test_the_lease_is_renewed_during_a_slow_tool(fleet, store):
     slow = Slow(store, 3, lease=1)
     async with working(fleet, slow.agent()) as remote, working(fleet, slow.agent()):
         await remote.start("go", run_id="r")
@@ -342,7 +342,7 @@ async def test_case_25_the_lease_is_renewed_during_a_slow_tool(fleet, store):
     assert (record.state, record.epoch, slow.calls) == ("completed", 3, [1, 2])
 
 
-async def test_case_25_a_stale_holder_appends_nothing_and_starts_no_tool(store):
+async def test_a_stale_holder_appends_nothing_and_starts_no_tool(store):
     slow = Slow(store, 0.2)
     async with slow.agent() as stale:
         running = asyncio.create_task(stale.run("go"))

@@ -142,7 +142,7 @@ async def test_a_clashing_tool_is_prefixed_and_keeps_its_approval(stdio, log):
     assert mcp_fake.calls(log) == ["look"]
 
 
-async def test_case_41_connect_call_and_close_in_three_tasks(fake):
+async def test_connect_call_and_close_in_three_tasks(fake):
     server = await asyncio.create_task(fake().__aenter__())
     look = (await named(server))["look"]
     pid = (await asyncio.create_task(look()))["pid"]
@@ -153,7 +153,7 @@ async def test_case_41_connect_call_and_close_in_three_tasks(fake):
         await look()
 
 
-async def test_case_41_a_cancelled_start_leaves_no_process(log):
+async def test_a_cancelled_start_leaves_no_process(log):
     code = "import os, sys; print(os.getpid(), file=open(sys.argv[1], 'w')); sys.stdin.read()"
     opening = asyncio.create_task(MCPTools(sys.executable, "-c", code, log).__aenter__())
     while not mcp_fake.calls(log):  # noqa: ASYNC110
@@ -164,7 +164,7 @@ async def test_case_41_a_cancelled_start_leaves_no_process(log):
 
 
 @pytest.mark.parametrize("status", [404, 400])
-async def test_case_42_a_forgotten_session_is_replaced_once(site, log, status):
+async def test_a_forgotten_session_is_replaced_once(site, log, status):
     site.forgotten_status = status
     async with MCPTools(url=site.url) as server:
         send = (await named(server))["send"]
@@ -174,7 +174,7 @@ async def test_case_42_a_forgotten_session_is_replaced_once(site, log, status):
     assert (len(mcp_fake.calls(log)), site.started) == (11, 2)
 
 
-async def test_case_42_an_http_server_goes_down_and_comes_back(site, log):
+async def test_an_http_server_goes_down_and_comes_back(site, log):
     async with MCPTools(url=site.url) as server:
         send = (await named(server))["send"]
         await site.runner.cleanup()
@@ -187,7 +187,7 @@ async def test_case_42_an_http_server_goes_down_and_comes_back(site, log):
     assert mcp_fake.calls(log) == ["send"]
 
 
-async def test_case_42_a_process_that_died_while_idle_is_restarted(stdio, log):
+async def test_a_process_that_died_while_idle_is_restarted(stdio, log):
     async with stdio() as server:
         send = (await named(server))["send"]
         pid = (await send())["pid"]
@@ -208,7 +208,7 @@ async def test_case_42_a_process_that_died_while_idle_is_restarted(stdio, log):
         ("look", True, 2, "failed", 2),
     ],
 )
-async def test_case_42_only_a_safe_call_is_sent_again(fake, log, name, trusted, drop, status, sent):
+async def test_only_a_safe_call_is_sent_again(fake, log, name, trusted, drop, status, sent):
     result = await run([fake(trusted=trusted)], call(name, drop=drop), call("put"))
     assert [seen.status for seen in observations(result)] == [status, "ok"]
     assert mcp_fake.calls(log) == [name] * sent + ["put"]

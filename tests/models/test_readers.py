@@ -51,7 +51,7 @@ def test_a_stream_reads_back_as_it_was_written(api, text, calls, newline, cuts):
 
 @quick
 @given(apis, st.integers(0, 5000))
-def test_case_39_a_stream_that_stops_early_is_never_a_reply(api, length):
+def test_a_stream_that_stops_early_is_never_a_reply(api, length):
     body = speak(api, "one two", [ToolCall(name="add", arguments={"a": 1})])
     end = body.index(b'"message_stop"' if api == "anthropic" else b'"finish_reason": "tool_calls"')
     with pytest.raises(ModelError) as raised:
@@ -122,7 +122,7 @@ def test_half_a_character_does_not_lose_the_reply():
     ],
     ids=["same-index", "no-index", "interleaved", "by-id", "no-ids", "same-id", "repeated-name"],
 )
-def test_case_34_parallel_calls_stay_apart(fragments):
+def test_parallel_calls_stay_apart(fragments):
     deltas = [fragment(text, name, id=call_id, index=i) for text, name, call_id, i in fragments]
     calls = read("openai", [chat_stream(*deltas)]).message.calls
     assert [call.arguments for call in calls] == [{"a": 1}, {"a": 2}]
@@ -140,7 +140,7 @@ def test_case_34_parallel_calls_stay_apart(fragments):
         ("[1]", "stop", "invalid"),
     ],
 )
-def test_case_36_a_cut_or_malformed_call_voids_the_turns_calls(given, finish, stop):
+def test_a_cut_or_malformed_call_voids_the_turns_calls(given, finish, stop):
     good, bad = fragment("{}", "add", id="p"), fragment(given, "add", id="q")
     reply = read("openai", [chat_stream(good, bad, finish=finish)])
     assert (reply.stop, reply.message.calls, reply.message.native) == (stop, (), None)
@@ -179,7 +179,7 @@ def test_plain_text_needs_no_native_form_and_no_problem_when_cut():
     assert (reply.stop, reply.problem, reply.message.native) == ("truncated", "", None)
 
 
-def test_case_13_unfinished_thinking_is_dropped():
+def test_unfinished_thinking_is_dropped():
     body = sse(
         {"type": "message_start", "message": {"content": [THINKING, TEXT]}},
         {"type": "content_block_start", "index": 2, "content_block": {**THINKING, "signature": ""}},

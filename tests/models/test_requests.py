@@ -97,7 +97,7 @@ async def test_a_turn_of_only_thinking_can_be_sent_back():
     assert server.requests[1]["messages"][1]["content"][0] == thinking
 
 
-async def test_case_13_thinking_returns_intact_and_only_to_its_issuer():
+async def test_thinking_returns_intact_and_only_to_its_issuer():
     async with (
         ScriptedServer(lambda _: call("add", a=1), thinking=True) as server,
         ScriptedServer("a", "b") as other,
@@ -116,7 +116,7 @@ async def test_case_13_thinking_returns_intact_and_only_to_its_issuer():
     assert "Let me think" not in json.dumps(other.requests)
 
 
-async def test_case_33_ids_are_never_empty_or_reused(dialect):
+async def test_ids_are_never_empty_or_reused(dialect):
     reused = ToolCall(name="add", id="c0")
     odd = ToolCall(name="add", id="functions.add:0")
     nameless = [{"type": "tool_use", "id": "", "name": "add", "input": {}}] * 2
@@ -132,7 +132,7 @@ async def test_case_33_ids_are_never_empty_or_reused(dialect):
     assert len(request.history.call_ids) == 5 and "c0" in request.history.call_ids
 
 
-async def test_case_35_provider_fields_return_to_their_provider():
+async def test_provider_fields_return_to_their_provider():
     detail = {"type": "reasoning.text", "index": 0}
     body = chat_stream(
         {"reasoning_content": "I ", "reasoning_details": [{**detail, "text": "I "}]},

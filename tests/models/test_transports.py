@@ -61,7 +61,7 @@ async def test_streams_on_one_connection_and_can_be_opened_again(connect, monkey
     assert server.headers[0].get("anthropic-version", API_VERSION) == API_VERSION
 
 
-async def test_case_14_cancelling_hangs_up_and_leaves_no_task(connect):
+async def test_cancelling_hangs_up_and_leaves_no_task(connect):
     stalled = Streamed("one two three", fault="stall")
     async with ScriptedServer(stalled) as server, await connect(server.url) as model:
         request, heard = ask(), asyncio.Event()
@@ -78,7 +78,7 @@ async def test_case_14_cancelling_hangs_up_and_leaves_no_task(connect):
 
 
 @pytest.mark.parametrize("fault", ["overload", "end", "drop"])
-async def test_case_39_a_fault_in_mid_stream_is_retried(connect, fault, no_waiting):
+async def test_a_fault_in_mid_stream_is_retried(connect, fault, no_waiting):
     async with ScriptedServer(Streamed("void void void", fault=fault), "Good") as server:
         request = ask()
         reply = await (await connect(server.url)).complete(request)
@@ -87,7 +87,7 @@ async def test_case_39_a_fault_in_mid_stream_is_retried(connect, fault, no_waiti
     assert error.reached
 
 
-async def test_case_40_two_retries_are_three_requests(connect, no_waiting):
+async def test_two_retries_are_three_requests(connect, no_waiting):
     async with ScriptedServer(lambda _: refused(429, retry_after_ms="20")) as server:
         with pytest.raises(ModelError) as raised:
             await (await connect(server.url, retries=2)).complete(ask())

@@ -28,7 +28,7 @@ async def leave_at(kind, stream):
 
 
 @DIALECTS
-async def test_case_07_every_call_gets_one_result_after_a_cancel(dialect):
+async def test_every_call_gets_one_result_after_a_cancel(dialect):
     async with ScriptedServer([call("slow"), call("slow")], "hi", thinking=True) as server:
         agent = Agent(getattr(server, dialect)(), tools=[slow])
         result = await leave_at(ActionStarted, agent.stream("go", conversation="c"))
@@ -38,7 +38,7 @@ async def test_case_07_every_call_gets_one_result_after_a_cancel(dialect):
     assert "outcome unknown" in first.text and second.text.startswith("Not run")
 
 
-async def test_case_13_complete_thinking_is_kept_and_unfinished_thinking_is_dropped():
+async def test_complete_thinking_is_kept_and_unfinished_thinking_is_dropped():
     turns = [call("slow"), Streamed("never said", fault="stall", after=0), "hi"]
     async with ScriptedServer(*turns, thinking=True) as server:
         agent = Agent(server.anthropic(), tools=[slow])
@@ -55,7 +55,7 @@ async def test_case_13_complete_thinking_is_kept_and_unfinished_thinking_is_drop
 
 
 @DIALECTS
-async def test_case_14_leaving_early_closes_the_upstream(dialect, caplog):
+async def test_leaving_early_closes_the_upstream(dialect, caplog):
     async with ScriptedServer(Streamed("word " * 1000, gap=0.05)) as server:
         before = asyncio.all_tasks()
         result = await leave_at(TextDelta, Agent(getattr(server, dialect)()).stream("go"))
@@ -68,7 +68,7 @@ async def test_case_14_leaving_early_closes_the_upstream(dialect, caplog):
 
 
 @pytest.mark.parametrize("error", [asyncio.CancelledError, ValueError])
-async def test_case_17_a_dying_tool_leaves_its_sibling_and_the_run_alone(error):
+async def test_a_dying_tool_leaves_its_sibling_and_the_run_alone(error):
     done = []
 
     @tool(effect="read")
@@ -87,7 +87,7 @@ async def test_case_17_a_dying_tool_leaves_its_sibling_and_the_run_alone(error):
 
 
 @pytest.mark.parametrize("host", ["asyncio", "anyio"])
-async def test_case_17_a_cancelled_caller_waits_for_every_child(host):
+async def test_a_cancelled_caller_waits_for_every_child(host):
     started, cleaned = asyncio.Event(), []
 
     @tool(effect="read")
@@ -138,7 +138,7 @@ class Nap(Request[str]):
     pass
 
 
-async def test_case_20_closing_fails_pending_requests_and_the_agent_can_reopen():
+async def test_closing_fails_pending_requests_and_the_agent_can_reopen():
     asked, awake = asyncio.Event(), asyncio.Event()
 
     class Sleeper(Actor):
@@ -159,7 +159,7 @@ async def test_case_20_closing_fails_pending_requests_and_the_agent_can_reopen()
         assert (await agent.resume("r")).output == "rested"
 
 
-async def test_case_21_nothing_of_a_run_outlives_it():
+async def test_nothing_of_a_run_outlives_it():
     class Deps:
         pass
 

@@ -50,7 +50,7 @@ async def test_a_model_that_changes_course_after_a_refusal_completes():
 
 
 @pytest.mark.parametrize(("effect", "unremarked"), [("idempotent", 2), ("write", 9)])
-async def test_case_02_repeats_that_succeed(effect, unremarked):
+async def test_repeats_that_succeed(effect, unremarked):
     probe, calls = counted(effect=effect)
     result = await Agent(ScriptedModel(always(call("probe", x="x"))), tools=[probe]).run("go")
     assert len(calls) == unremarked + 2
@@ -58,7 +58,7 @@ async def test_case_02_repeats_that_succeed(effect, unremarked):
     assert result.reason == "guard"
 
 
-async def test_case_03_invented_names_count_as_one_call():
+async def test_invented_names_count_as_one_call():
     numbers = count()
     model = ScriptedModel(lambda r: call(f"sum{next(numbers)}") if r.use_tools else "Use probe.")
     result = await Agent(model, tools=[counted()[0]]).run("go")
@@ -67,7 +67,7 @@ async def test_case_03_invented_names_count_as_one_call():
     assert result.reason == "guard"
 
 
-async def test_case_04_batches_and_progress_do_not_trip():
+async def test_batches_and_progress_do_not_trip():
     probe, _ = counted(result=True)
     turns = [call("probe", x=str(n)) for n in range(8)]
     assert not any(marks(await Agent(ScriptedModel(*turns, "done"), tools=[probe]).run("go")))
@@ -77,7 +77,7 @@ async def test_case_04_batches_and_progress_do_not_trip():
     assert not any(marks(await Agent(model, tools=[probe]).run("go")))
 
 
-async def test_case_04_polling_opts_out_of_repeats_but_not_of_failures(caplog):
+async def test_polling_opts_out_of_repeats_but_not_of_failures(caplog):
     model = [*[call("probe")] * 4, "done"]
     probe, _ = counted(poll=True)
     assert not any(marks(await Agent(ScriptedModel(*model), tools=[probe]).run("go")))
@@ -87,7 +87,7 @@ async def test_case_04_polling_opts_out_of_repeats_but_not_of_failures(caplog):
     assert "poll=True" in caplog.text
 
 
-async def test_case_05_reworded_searches_that_find_nothing_are_nudged_and_still_run():
+async def test_reworded_searches_that_find_nothing_are_nudged_and_still_run():
     probe, calls = counted(result=[])
     turns = [call("probe", x=q) for q in ("late", "overdue", "past due", "tardy", "slow")]
     result = await Agent(ScriptedModel(*turns, "none"), tools=[probe]).run("go")

@@ -32,7 +32,7 @@ def pinging(closing="So far: some pings.", **options):
     )
 
 
-async def test_case_01_the_tool_cap_allows_one_closing_call():
+async def test_the_tool_cap_allows_one_closing_call():
     model = pinging()
     result = await Agent(model, tools=[ping], limits=Limits(tool_calls=2)).run("go")
     assert (result.status, result.reason) == ("stopped", "tool_call_limit")
@@ -41,7 +41,7 @@ async def test_case_01_the_tool_cap_allows_one_closing_call():
     assert [request.use_tools for request in model.requests] == [True, True, True, False]
 
 
-async def test_case_01_refused_calls_use_up_the_budget_too():
+async def test_refused_calls_use_up_the_budget_too():
     model = ScriptedModel(lambda r: call("nothing") if r.use_tools else "no luck")
     result = await Agent(model, tools=[ping], limits=Limits(tool_calls=4)).run("go")
     assert result.reason == "tool_call_limit"
@@ -49,7 +49,7 @@ async def test_case_01_refused_calls_use_up_the_budget_too():
 
 
 @pytest.mark.parametrize("closing", ["Two pings.", "", ModelError("down")])
-async def test_case_06_the_step_limit_gives_the_work_so_far(closing):
+async def test_the_step_limit_gives_the_work_so_far(closing):
     result = await Agent(pinging(closing), tools=[ping], limits=Limits(steps=2)).run("go")
     assert (result.status, result.reason) == ("stopped", "step_limit")
     assert "ping" in result.output

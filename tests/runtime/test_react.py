@@ -131,7 +131,7 @@ async def test_stop_reasons():
     assert (await outcome(lambda _: reply("pause", "Wait.")))[:2] == ("stopped", "truncated")
 
 
-async def test_case_36_a_cut_call_is_reported_and_the_retry_is_bounded():
+async def test_a_cut_call_is_reported_and_the_retry_is_bounded():
     model = ScriptedModel(lambda _: reply("truncated", problem="Your call was cut off."))
     result = await Agent(model, tools=[calculator]).run("go")
     assert (result.status, result.reason, result.usage.requests) == ("stopped", "truncated", 3)
@@ -140,14 +140,14 @@ async def test_case_36_a_cut_call_is_reported_and_the_retry_is_bounded():
 
 @DIALECTS
 @pytest.mark.parametrize("fault", ["overload", "end"])
-async def test_case_39_consumers_are_told_to_discard_text_before_a_retry(dialect, fault):
+async def test_consumers_are_told_to_discard_text_before_a_retry(dialect, fault):
     async with ScriptedServer(Streamed("one two three", fault=fault), "four five") as server:
         text, result = await streamed_text(Agent(getattr(server, dialect)()))
     assert text == result.output == "four five"
 
 
 @DIALECTS
-async def test_case_40_a_provider_that_stays_down_raises_with_the_run_so_far(dialect):
+async def test_a_provider_that_stays_down_raises_with_the_run_so_far(dialect):
     busy = Raw(429, {"error": {"message": "slow down"}}, {"retry-after": "0"})
     async with ScriptedServer(call("calculator", expression="1"), lambda _: busy) as server:
         with pytest.raises(ModelError) as caught:

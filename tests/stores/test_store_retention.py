@@ -8,7 +8,7 @@ from fourfold.stores import SQLiteStore, resolve_store
 from fourfold.testing import call
 
 
-async def test_case_27_pruning_and_deleting_keep_resume_working(url):
+async def test_pruning_and_deleting_keep_resume_working(url):
     async with resolve_store(url) as store:
         await shop(store, "Old.").run("Hi", run_id="old")
         await shop(store, "Bye.").run("Hi", conversation="dead")
@@ -30,7 +30,7 @@ async def test_case_27_pruning_and_deleting_keep_resume_working(url):
         assert ((await agent.resume(waiting.run_id)).output, refunded) == ("Refunded.", [3])
 
 
-async def test_case_27_a_file_grows_linearly_and_pruned_space_is_blanked_and_reused(tmp_path):
+async def test_a_file_grows_linearly_and_pruned_space_is_blanked_and_reused(tmp_path):
     store = SQLiteStore(tmp_path / "runs.db")
 
     async def size_after(turns):

@@ -14,7 +14,7 @@ async def echo(value):
     return value
 
 
-async def test_case_38_one_steps_output_cannot_break_the_next():
+async def test_one_steps_output_cannot_break_the_next():
     nasty = 'a "quote",\na newline and ${task} ${x} \\g<0>'
     flow = Flow(
         Call("echo", {"value": "${parameters.text}"}, name="one"),

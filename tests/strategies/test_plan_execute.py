@@ -52,7 +52,7 @@ async def test_direct_steps_cost_two_model_calls_and_only_the_answer_is_streamed
     assert json.dumps(run.result.to_dict()["plan"])
 
 
-async def test_case_38_outputs_keep_their_type_and_are_substituted_once():
+async def test_outputs_keep_their_type_and_are_substituted_once():
     nasty = 'say "hi"\n${steps.b.output} \\1'
     steps = plan(
         step("a", "echo", value={"text": nasty.replace("${", "$${"), "items": [1, None]}),
@@ -70,7 +70,7 @@ async def test_case_38_outputs_keep_their_type_and_are_substituted_once():
         "%s",
     ],
 )
-async def test_case_37_plans_are_extracted_leniently(text):
+async def test_plans_are_extracted_leniently(text):
     steps = json.dumps([{"step_id": 1, "action": "add", "params": {"a": 1, "b": 2}}])
     result = await agent(model(plan=text % steps, answer="3")).run("go")
     assert (statuses(result), result.usage.requests) == ([("1", "done")], 2)
@@ -95,14 +95,14 @@ async def test_case_37_plans_are_extracted_leniently(text):
         ("I will add them.", "no valid JSON"),
     ],
 )
-async def test_case_37_an_invalid_plan_goes_back_with_the_problem(bad, problem):
+async def test_an_invalid_plan_goes_back_with_the_problem(bad, problem):
     llm = model(plan=in_turn(bad, plan(step("a", "add", a=1, b=2))), answer="3")
     result = await agent(llm).run("go")
     assert problem in said(llm.requests[1]).partition("It is invalid")[2]
     assert (statuses(result), len(observations(result))) == ([("a", "done")], 1)
 
 
-async def test_case_37_after_three_invalid_plans_the_task_runs_as_one_react_step():
+async def test_after_three_invalid_plans_the_task_runs_as_one_react_step():
     llm = model(plan="no", think=in_turn(call("add", a=1, b=2), "3"))
     result = await agent(llm).run("go")
     assert [role(request) for request in llm.requests] == ["plan"] * 3 + ["think"] * 2
@@ -206,7 +206,7 @@ async def test_revisions_are_bounded():
     assert (result.status, result.reason, result.plan.revisions) == ("stopped", "plan_failed", 2)
 
 
-async def test_case_22_a_replan_holds_a_finished_write_once():
+async def test_a_replan_holds_a_finished_write_once():
     charges = []
 
     @tool(effect="write")

@@ -105,7 +105,7 @@ def trials(*scripts):
     return model(think=in_turn(*turns))
 
 
-async def test_case_22_a_later_trial_is_shown_its_writes_and_holds_them():
+async def test_a_later_trial_is_shown_its_writes_and_holds_them():
     write, made = shop()
     llm = trials(["charge", "email"], ["charge", "email"], ["charge"])
     result = await agent(llm, lambda _: False, tools=[write]).run("go")
@@ -119,7 +119,7 @@ async def test_case_22_a_later_trial_is_shown_its_writes_and_holds_them():
     ("second", "expected"),
     [(["test", "test"], ["test", "test"]), (["edit", "test"], ["test", "edit", "test"])],
 )
-async def test_case_22_asking_again_or_another_write_releases_the_hold(second, expected):
+async def test_asking_again_or_another_write_releases_the_hold(second, expected):
     write, made = shop()
     await agent(trials(["test"], second), lambda _: False, Reflexion(trials=2), tools=[write]).run(
         "go"

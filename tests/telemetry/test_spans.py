@@ -108,7 +108,7 @@ async def test_tokens_are_counted_once_with_sub_agents(traces):
     assert traces.paths()[path] == 2
 
 
-async def test_case_29_leaving_a_stream_early_ends_every_span_quietly(traces, caplog):
+async def test_leaving_a_stream_early_ends_every_span_quietly(traces, caplog):
     agent = Agent(ScriptedModel("word " * 1000), telemetry=traces.settings())
     async with agent.stream("go") as run:
         async for event in run:
@@ -123,7 +123,7 @@ async def test_case_29_leaving_a_stream_early_ends_every_span_quietly(traces, ca
     assert not caplog.records
 
 
-async def test_case_30_each_request_has_a_tree_of_its_own(traces):
+async def test_each_request_has_a_tree_of_its_own(traces):
     @tool(effect="read")
     def query(n: int):
         with traces.span("sql"):
@@ -167,7 +167,7 @@ async def run_with_canaries(telemetry):
         await agent.run("CANARY-0")
 
 
-async def test_case_32_content_is_off_by_default_and_sub_agents_inherit_that(traces, caplog):
+async def test_content_is_off_by_default_and_sub_agents_inherit_that(traces, caplog):
     caplog.set_level("DEBUG", "fourfold")
     await run_with_canaries(traces.settings())
     assert "CANARY" not in traces.dump() + caplog.text

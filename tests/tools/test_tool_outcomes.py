@@ -131,7 +131,7 @@ async def test_media_in_the_task_and_in_results(dialect, value):
     assert PNG.data not in result.steps[0].observation.text
 
 
-async def test_case_18_a_sync_tool_leaves_the_loop_free_and_sees_context_variables():
+async def test_a_sync_tool_leaves_the_loop_free_and_sees_context_variables():
     loop, beat = asyncio.get_running_loop(), threading.Event()
     tenant = contextvars.ContextVar("tenant")
     tenant.set("ours")
@@ -143,7 +143,7 @@ async def test_case_18_a_sync_tool_leaves_the_loop_free_and_sees_context_variabl
     assert (await observe(blocking)).value == [True, "ours"]
 
 
-async def test_case_18_a_timed_out_thread_is_unknown_and_holds_back_later_writes():
+async def test_a_timed_out_thread_is_unknown_and_holds_back_later_writes():
     release, made = threading.Event(), []
 
     @tool(effect="write", timeout=0.3)
@@ -189,7 +189,7 @@ async def test_a_write_that_timed_out_is_never_retried(effect, statuses, untidy)
 
 
 @pytest.mark.parametrize(("effect", "ceiling"), [("read", 4), ("idempotent", 1), ("write", 1)])
-async def test_case_19_calls_overlap_up_to_a_ceiling(effect, ceiling):
+async def test_calls_overlap_up_to_a_ceiling(effect, ceiling):
     flying, counts = set(), []
 
     @tool(effect=effect)
@@ -208,12 +208,12 @@ async def test_case_19_calls_overlap_up_to_a_ceiling(effect, ceiling):
     assert texts == [*map(str, range(48)), *["Not run: 48 calls a turn at most."] * 2]
 
 
-async def test_case_28_a_claim_without_a_call_is_no_write():
+async def test_a_claim_without_a_call_is_no_write():
     result, _ = await play([tool(lambda: None, name="put", effect="write")], "Observation: saved")
     assert (result.writes, result.all(Observation)) == ([], [])
 
 
-async def test_case_28_writes_are_verified_failed_or_unverified():
+async def test_writes_are_verified_failed_or_unverified():
     kept = {}
 
     def is_kept(key: str, value: int) -> bool:

@@ -26,7 +26,7 @@ def read_on(text):
     return mark and call("read_result", handle=json.loads(mark[1]), offset=int(mark[2]))
 
 
-async def test_case_11_a_huge_result_is_cut_and_the_small_one_survives():
+async def test_a_huge_result_is_cut_and_the_small_one_survives():
     result, model = await play([fetch], call("fetch", size=2), call("fetch", size=2_000_000))
     task, _, small, _, huge = model.requests[-1].history.messages
     assert (task.text, small.results[0].text) == ("go", numbers(2))
@@ -35,7 +35,7 @@ async def test_case_11_a_huge_result_is_cut_and_the_small_one_survives():
     assert result.steps[1].observation.text == numbers(2_000_000)
 
 
-async def test_case_11_parallel_results_share_a_cap():
+async def test_parallel_results_share_a_cap():
     calls = [call("fetch", size=39_000 + n) for n in range(20)] + [call("fetch", size=2)]
     _, model = await play([fetch], calls)
     *long, short = texts = [result.text for result in last_results(model.requests[1])]
@@ -45,7 +45,7 @@ async def test_case_11_parallel_results_share_a_cap():
 
 
 @pytest.mark.parametrize(("limit", "run_id"), [(1000, "r"), (100, "r"), (500, 'a:"b' * 30)])
-async def test_case_11_paging_gives_back_the_whole_result(limit, run_id):
+async def test_paging_gives_back_the_whole_result(limit, run_id):
     pages = []
 
     def reader(request):

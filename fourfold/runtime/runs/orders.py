@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypedDict
@@ -110,13 +111,11 @@ def _identity(each: Tool | Toolset) -> object:
     """A plain function is made a tool anew each time that it is passed."""
     if isinstance(each, Toolset):
         return id(each)
-    functions = (each.fn, each.approval, each.verify)
-    return (
-        each.name,
-        each.effect,
-        each.external,
-        *[id(getattr(f, "__self__", f)) for f in functions],
-    )
+    functions = [
+        (id(f.__self__), id(f.__func__)) if inspect.ismethod(f) else id(f)
+        for f in (each.fn, each.approval, each.verify)
+    ]
+    return (each.name, each.effect, each.external, each.approver, *functions)
 
 
 def _start(
