@@ -24,7 +24,15 @@ from fourfold.runtime.context import Context
 from fourfold.runtime.output_type import OutputType
 from fourfold.runtime.runs.answers import answer_of, decide, send
 from fourfold.runtime.runs.claims import orphans
-from fourfold.runtime.runs.orders import Order, RunOptions, Task, as_tools, order_of
+from fourfold.runtime.runs.orders import (
+    Order,
+    RunOptions,
+    Task,
+    as_tools,
+    check_setting,
+    listed,
+    order_of,
+)
 from fourfold.runtime.runs.registry import RunRegistry, checked_id
 from fourfold.runtime.runs.replay import replay
 from fourfold.runtime.runs.solve import delegate
@@ -77,7 +85,12 @@ class Agent(Generic[Output, Deps]):
         telemetry: Telemetry | None = None,
     ) -> None:
         """`deps_type` is for type checkers alone."""
-        input_guardrails, output_guardrails = tuple(input_guardrails), tuple(output_guardrails)
+        input_guardrails = listed("input_guardrails", input_guardrails)
+        output_guardrails = listed("output_guardrails", output_guardrails)
+        check_setting("limits", limits, Limits)
+        check_setting("guard", guard or _GUARD, Guard)
+        if telemetry:
+            check_setting("telemetry", telemetry, Telemetry)
         given: dict[str, Any] = {k: v for k, v in locals().items() if k != "self"}
         parts = AgentParts(
             name=checked_id("name", name),
@@ -87,7 +100,7 @@ class Agent(Generic[Output, Deps]):
             declared=as_tools(tools),
             always_loaded=[always_loaded] if isinstance(always_loaded, str) else always_loaded,
             strategy=resolve_strategy(strategy),
-            actors=tuple(actors),
+            actors=listed("actors", actors),
             output=None if output_type in (None, str) else OutputType(output_type),
             limits=limits,
             input_guardrails=list(map(Callback, input_guardrails)),

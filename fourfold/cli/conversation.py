@@ -92,6 +92,8 @@ class Conversation:
                 pass
             case ["/exit" | "/quit"]:
                 self._exit_code = 0
+            case _ if not self._editor:  # Piped text may be anybody's, and must attach no file.
+                await self._say(text)
             case ["/new"]:
                 self._say_how_to_return()
                 self._turn, self._has_turns = replace(self._turn, conversation=_new_id()), False
@@ -102,9 +104,12 @@ class Conversation:
             case [word] if re.fullmatch("/[a-z]+", word):
                 print(_HELP, file=sys.stderr)
             case _:
-                attached, self._attached = self._attached, []
-                stream = new_turn(self._built, text, attached, self._turn)
-                await self._see_through(stream.run_id, stream)
+                await self._say(text)
+
+    async def _say(self, text: str) -> None:
+        attached, self._attached = self._attached, []
+        stream = new_turn(self._built, text, attached, self._turn)
+        await self._see_through(stream.run_id, stream)
 
     async def _take_up_waiting_turn(self) -> None:
         store, owner = self._agent.store, self._turn.owner or ""

@@ -7,7 +7,9 @@ from typing import TextIO
 from rich.console import Console
 
 from fourfold import messages as m
+from fourfold.cli.options import AgentOptions
 from fourfold.history import ToolCall
+from fourfold.state.budget import LIMIT_OF
 from fourfold.support.values import plain, shorten
 from fourfold.telemetry.report.lines import (
     call_text,
@@ -164,6 +166,8 @@ class View:
 
     def _status(self, end: m.RunEnded) -> None:
         why = "" if end.reason in ("answered", "error") else f" ({end.reason}): {end.detail}"
+        if (limit := LIMIT_OF.get(end.reason)) and hasattr(AgentOptions, f"max_{limit}"):
+            why += f" --max-{limit} sets it."
         self._line("status", end.status + why, end, _STYLES.get(end.status, "yellow"))
 
     def _line(self, label: str, text: str, event: m.Event, style: str = "yellow") -> None:

@@ -140,10 +140,7 @@ class Sender:
                 try:
                     result = await once()
                 except ModelError as error:
-                    said = redact(str(error), self._endpoint.secrets)
-                    if error.status in (401, 403) and self._endpoint.is_withheld:
-                        said += f" (No API key was given: {self._endpoint.advice}.)"
-                    error.args = (f"{self._name} at {self._endpoint.host}: {said}",)
+                    error.args = (f"{self._name} at {self._endpoint.host}: {self._advised(error)}",)
                     error.__context__ = None  # The HTTP library's error holds the request.
                     gate.settle(ticket, error)
                     is_last = self._retries is not None and ticket.failures > self._retries
@@ -157,6 +154,19 @@ class Sender:
                     return result
         finally:
             gate.leave(ticket)
+
+    def _advised(self, error: ModelError) -> str:
+        said, advice = redact(str(error), self._endpoint.secrets), self._endpoint.advice
+        if error.status in (401, 403) and self._endpoint.is_withheld:
+            return f"{said} (No API key was given: {advice}.)"
+        if error.status == 401:
+            how = advice and f" (to give another, {advice})"
+            return f"the API key was not accepted{how}. {said}"
+        if error.status == 404:
+            return f"{said} (Check the model's name, and the path of the base URL.)"
+        if not error.reached:
+            return f"{said} (Check the base URL, and that the server is running.)"
+        return said
 
 
 def _delay(error: ModelError, attempt: int) -> float | None:

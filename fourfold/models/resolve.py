@@ -38,8 +38,8 @@ def resolve_model(spec: str | Model, **options: Any) -> Model:
     provider = PROVIDERS.get(vendor)
     if not (provider and name) or (chooses and dialect not in provider.dialects):
         raise ConfigurationError(
-            f"{spec!r} is not a model: use PROVIDER:NAME, local, local:REPO or local:PATH. "
-            f"The providers are {', '.join(PROVIDERS)}."
+            f"{spec!r} is not a model: use PROVIDER:NAME, such as openai:gpt-6-luna, or local, "
+            f"local:REPO or local:PATH. The providers are {', '.join(PROVIDERS)}."
         )
     address = Address(provider, options.pop("base_url", None), options.pop("api_key", None))
     # Chat is what other servers mean when they call themselves compatible with OpenAI.

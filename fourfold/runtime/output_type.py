@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import SchemaError, to_json
 
 from fourfold.errors import ConfigurationError
 from fourfold.support.lenient_json import mended, read_json
@@ -30,8 +30,12 @@ class OutputType:
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
             self.schema = self._adapter.json_schema(schema_generator=Untitled)
-        except PydanticUserError as error:
-            raise ConfigurationError(f"output_type {kind!r} has no JSON form: {error}") from error
+        except (PydanticUserError, SchemaError, KeyError) as error:  # A dict passes for a schema.
+            raise ConfigurationError(
+                f"output_type {kind!r} has no JSON form. Give a type, such as a pydantic model, "
+                f"a dataclass or list[str], whose fields are such types too. "
+                f"({str(error).partition('. ')[0]})"
+            ) from error
         self._shape = Shape.of(self.schema)
         self.instruction = (
             "Give your final answer as JSON alone, matching this schema: " + canonical(self.schema)

@@ -18,7 +18,9 @@ def load(spec: str) -> Any:
     """What `module:name` names. The module is looked for in the current folder first."""
     module, _, name = spec.partition(":")
     if not name or module.endswith(".py") or "/" in module or not module.partition(".")[0]:
-        raise ConfigurationError(f"{spec!r} is not MODULE:NAME, such as shop.tools:refund")
+        raise ConfigurationError(
+            f"{spec!r} is not MODULE:NAME. For refund in shop/tools.py, give shop.tools:refund"
+        )
     if os.getcwd() not in sys.path[:1]:
         sys.path.insert(0, os.getcwd())
     try:
@@ -27,6 +29,8 @@ def load(spec: str) -> Any:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.name == "<module>"]
         where = f" ({own[0].filename}, line {own[0].lineno})" if own else ""
+        if isinstance(error, ModuleNotFoundError) and not own:
+            where = f" (looked in {os.getcwd()}, and among the installed packages)"
         raise ConfigurationError(
             f"cannot load {spec}: {type(error).__name__}: {error}{where}"
         ) from error
@@ -44,6 +48,6 @@ def load_tools(spec: str) -> list[Tool | Toolset]:
     items = found if isinstance(found, list | tuple) else [found]
     for item in items:
         if not (callable(item) or isinstance(item, Toolset)):
-            hint = "; use --agent" if isinstance(item, Agent) else ""
+            hint = "; use --agent" if isinstance(item, Agent) else "; name a function"
             raise ConfigurationError(f"{spec} gives {type(item).__name__}, not a tool{hint}")
     return [item if isinstance(item, Tool | Toolset) else tool(item) for item in items]

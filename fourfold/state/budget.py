@@ -81,6 +81,16 @@ class Limits:
         return None
 
 
+LIMIT_OF: dict[Reason, str] = {
+    "step_limit": "steps",
+    "tool_call_limit": "tool_calls",
+    "token_limit": "tokens",
+    "cost_limit": "cost",
+    "time_limit": "seconds",
+}
+"""By the reason that a run stopped for: the field of `Limits` that would let it go further."""
+
+
 @dataclass(slots=True)
 class Spending:
     began: float = 0

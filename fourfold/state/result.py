@@ -28,6 +28,7 @@ from fourfold.messages import (
     Thought,
 )
 from fourfold.models.base import Usage
+from fourfold.state.budget import LIMIT_OF
 from fourfold.state.fold import RunState
 from fourfold.state.writes import Write
 from fourfold.support.values import Json
@@ -101,8 +102,13 @@ class Result(Generic[Output]):
     def value(self) -> Output:
         """The answer as the agent's `output_type`. Raises unless the run completed."""
         if self.status != "completed":
+            advice = "Check result.status before you read result.value."
+            if self.status == "waiting":
+                advice = "Answer each of result.approvals, and then resume the run."
+            elif limit := LIMIT_OF.get(self.reason):
+                advice = f"To allow more, run it with a higher Limits({limit}=...)."
             error = FourfoldError(
-                f"run {self.run_id!r} is {self.status}, and has no answer. {self.detail}"
+                f"run {self.run_id!r} is {self.status}, and has no answer. {self.detail} {advice}"
             )
             error.result = self
             raise error

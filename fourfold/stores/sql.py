@@ -81,7 +81,10 @@ class SqlStore(Store):
         if isinstance(error, Exception) and not isinstance(error, FourfoldError):
             timed_out = isinstance(error, TimeoutError)
             why = f"no answer within {self._timeout:g} s" if timed_out else str(error)
-            raise StoreError(f"the store at {self._place} failed: {why or repr(error)}") from error
+            why = why or repr(error)
+            if isinstance(error, OSError) and not timed_out:
+                why += " (Check the store's URL, and that its server or folder can be reached.)"
+            raise StoreError(f"the store at {self._place} failed: {why}") from error
 
     async def _write(self, operation: Operation[T]) -> T:
         return await self._run(operation, transaction=True)

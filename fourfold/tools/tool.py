@@ -288,7 +288,10 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
     if isinstance(fn, Tool):
         return replace(fn, **options)
     if not callable(fn):
-        raise ConfigurationError(f"a tool is a function, a Tool or a Toolset, not {fn!r}")
+        raise ConfigurationError(
+            f"a tool is a function, a Tool or a Toolset, not {fn!r}. Give the function itself, "
+            "without calling it, or for an agent, agent.as_tool()."
+        )
     named = fn.func if isinstance(fn, partial) else fn
     if isinstance(named, Tool):
         raise ConfigurationError(f"make a partial of the function, {named.name}.fn, not the tool")

@@ -117,8 +117,8 @@ async def test_what_a_guardrail_takes_out_is_in_no_file(cli):
 
 async def test_piped_lines_are_turns_until_one_does_not_complete(cli):
     async with ScriptedServer("**One**", "Two", call("refund", amount=1)) as server:
-        done = await cli(*CHAT, stdin=b"a\n\nb\nc\nyes\n", server=server)
-    assert (done.code, done.out, asked(server)) == (3, "**One**\nTwo\n", ["a", "b", "c"])
+        done = await cli(*CHAT, stdin=b"a\n\n/new\nc\nyes\n", server=server)
+    assert (done.code, done.out, asked(server)) == (3, "**One**\nTwo\n", ["a", "/new", "c"])
 
 
 async def test_commands_edit_a_call_answer_one_and_send_a_message(cli):

@@ -36,6 +36,8 @@ _VERBS = {
 def answer_of(
     approval_id: str, yes: bool, by: str | None, reason: str = "", **values: object
 ) -> Decided:
+    if not isinstance(approval_id, str):
+        raise ConfigurationError("give the approval's id, as in result.approvals[0].id")
     try:
         plain = to_jsonable_python(values)
         decided = Decided(id=approval_id, yes=yes, reason=encodable(reason), **plain)
@@ -54,7 +56,10 @@ async def decide(registry: RunRegistry, key: RunKey, verb: str, decided: Decided
     record, events = await registry.record(key), await read_events(store, key)
     approval = next((e for e in events if isinstance(e, Approval) and e.id == approval_id), None)
     if approval is None:
-        raise UnknownRunError(f"run {key.run_id!r} has asked for no approval {approval_id!r}")
+        raise UnknownRunError(
+            f"run {key.run_id!r} has asked for no approval {approval_id!r}. "
+            "Give the id of one of the run's approvals."
+        )
     check_verb(approval, verb)
     if decided.arguments == approval.arguments:
         decided = decided.but(arguments=None)
@@ -69,9 +74,9 @@ async def decide(registry: RunRegistry, key: RunKey, verb: str, decided: Decided
             raise ConflictError(f"run {key.run_id!r} has gone on without {approval_id!r}")
     standing = standing or await decisions.decide(store, key, decided)
     if standing.yes != decided.yes:
-        raise ConflictError(f"{approval_id!r} has already been decided the other way")
+        raise ConflictError(f"{approval_id!r} has already been decided the other way, which stands")
     if (standing.arguments, standing.result) != (decided.arguments, decided.result):
-        raise ConflictError(f"{approval_id!r} has already been given another answer")
+        raise ConflictError(f"{approval_id!r} has already been given another answer, which stands")
 
 
 def check_verb(approval: Approval, verb: str) -> None:

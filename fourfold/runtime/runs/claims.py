@@ -65,7 +65,10 @@ def same_start(key: RunKey, events: Sequence[Event], start: RunStarted | None) -
         raise StoreError(f"the journal of run {key.run_id!r} has lost its beginning")
     for name in ("task", "media", "conversation", "parameters") if start else ():
         if getattr(start, name) != getattr(stored, name):
-            raise ConflictError(f"run {key.run_id!r} exists, with a different {name}")
+            raise ConflictError(
+                f"run {key.run_id!r} exists, with a different {name}. Give each run its own id; "
+                "to continue a chat, give the same conversation instead."
+            )
     return stored
 
 
@@ -158,7 +161,8 @@ async def turn_ahead(store: Store, key: RunKey, conversation: str) -> RunRecord 
         names = ", ".join(f"{approval.id} ({approval.tool})" for approval in pending)
         raise ConflictError(
             f"conversation {conversation!r} waits for a person: run "
-            f"{waiting.key.run_id!r} needs approval {names}. Resume or cancel that run."
+            f"{waiting.key.run_id!r} needs approval {names}. Decide that and resume the run, or "
+            "cancel it."
         )
     return ahead[0] if ahead else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypedDict
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -23,6 +23,7 @@ from fourfold.support.values import MAX_NESTING, Json, encodable, nesting
 from fourfold.tools import Tool, Toolset, tool
 from fourfold.tools.callback import Deps
 
+T = TypeVar("T")
 Task = str | Sequence[str | Media]
 MAX_TASK_CHARS = 16_000_000
 
@@ -61,12 +62,13 @@ class Order(NamedTuple):
 
 def order_of(registry: RunRegistry, task: Task | None, options: RunOptions[Any]) -> Order:
     if unknown := options.keys() - RunOptions.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        known = ", ".join(sorted(RunOptions.__optional_keys__))
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}; a run takes {known}")
     run_id, model, limits = options.get("run_id"), options.get("model"), options.get("limits")
     if task is None and run_id is None:
         raise ConfigurationError("give a task, or the run_id of a run to resume")
-    if not isinstance(limits, Limits | None):
-        raise ConfigurationError("limits= takes a Limits, as in Limits(steps=10)")
+    if limits is not None:
+        check_setting("limits", limits, Limits)
     key = registry.key(os.urandom(12).hex() if run_id is None else run_id, options.get("owner"))
     tools = None if (wanted := options.get("tools")) is None else as_tools(wanted)
     given = Given(None if model is None else resolve_model(model), tools)
@@ -78,12 +80,28 @@ def order_of(registry: RunRegistry, task: Task | None, options: RunOptions[Any])
 
 
 def as_tools(tools: Iterable[Tool | Toolset | Callable[..., Any]]) -> list[Tool | Toolset]:
-    return [each if isinstance(each, Tool | Toolset) else tool(each) for each in tools]
+    return [t if isinstance(t, Tool | Toolset) else tool(t) for t in listed("tools", tools)]
+
+
+def listed(name: str, given: Iterable[T]) -> tuple[T, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise ConfigurationError(f"{name}= takes a list, even of one: {name}=[...]")
+    return tuple(given)
+
+
+def check_setting(name: str, given: object, kind: type) -> None:
+    if not isinstance(given, kind):
+        raise ConfigurationError(
+            f"{name}= takes a {kind.__name__}, not {type(given).__name__}: "
+            f"{name}=fourfold.{kind.__name__}(...)"
+        )
 
 
 def checked_text(name: str, text: str, *, may_be_empty: bool = False) -> str:
-    if not (isinstance(text, str) and (text.strip() or may_be_empty)) or len(text) > MAX_TASK_CHARS:
-        raise ConfigurationError(f"a {name} is not empty, and at most {MAX_TASK_CHARS} characters")
+    if not (isinstance(text, str) and (text.strip() or may_be_empty)):
+        raise ConfigurationError(f"a {name} must be text, and not empty")
+    if len(text) > MAX_TASK_CHARS:
+        raise ConfigurationError(f"a {name} may have at most {MAX_TASK_CHARS} characters")
     return encodable(text)
 
 
@@ -123,7 +141,9 @@ def _start(
 ) -> RunStarted:
     pieces = task if isinstance(task, list | tuple) else [task]
     if not all(isinstance(piece, str | Media) for piece in pieces):
-        raise ConfigurationError("a task is a string, or a list of strings and Media")
+        raise ConfigurationError(
+            "a task is a string, or a list of strings and Media. Earlier messages go in history=."
+        )
     text = "\n\n".join([piece for piece in pieces if isinstance(piece, str)])
     media = tuple(piece for piece in pieces if isinstance(piece, Media))
     conversation = options.get("conversation")

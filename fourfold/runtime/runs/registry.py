@@ -19,6 +19,7 @@ from fourfold.state.guard import Guard
 from fourfold.state.result import Result
 from fourfold.stores.base import RunKey, RunRecord, Store
 from fourfold.stores.lease import is_held
+from fourfold.stores.memory import MemoryStore
 from fourfold.support.lifecycle import Resource, settle
 from fourfold.telemetry import Telemetry
 
@@ -97,7 +98,15 @@ class RunRegistry(Resource):
     async def record(self, key: RunKey) -> RunRecord:
         if record := await self.store.get(key):
             return record
-        raise UnknownRunError(f"agent {key.agent!r} has no run {key.run_id!r} for this owner")
+        advice = "Check the id, and that the agent's name, owner and store are those it began with."
+        if isinstance(self.store, MemoryStore):
+            advice += (
+                " This agent keeps runs only in its own memory. To find one after a restart, "
+                'give it a store, such as store="sqlite:///runs.db".'
+            )
+        raise UnknownRunError(
+            f"agent {key.agent!r} has no run {key.run_id!r} for this owner. {advice}"
+        )
 
     async def look(
         self, key: RunKey, after: int = 0, limit: int | None = None

@@ -69,7 +69,7 @@ async def think(
         if (corrections := corrections + 1) > MAX_CORRECTIONS or not problem:
             if is_cut:
                 raise Stop("truncated", "The model's reply was cut off.", output=thought.text)
-            detail = f"The model gave no usable reply. {problem}"
+            detail = f"The model gave no usable reply. It was last told: {problem}"
             raise Stop("invalid_output", detail, output=thought.text, status="failed")
         history.append(problem)
 

@@ -81,6 +81,8 @@ class _Reader:
         self._plans: dict[Line, Planning] = {}
         self._state = RunState()
         self._last_entry = 0.0
+        self._latest = self._outline.root
+        """What holds the latest line, and so the pause that follows it."""
 
     @property
     def _now(self) -> float:
@@ -132,7 +134,7 @@ class _Reader:
         if self._last_entry:
             before = f"it was {outline.status}" if outline.end else "an interruption"
             title = f"{duration(max(0, at - self._last_entry))} after {before}"
-            outline.root.children.append(Line("resumed", title, start=self._now, end=self._now))
+            self._latest.children.append(Line("resumed", title, start=self._now, end=self._now))
         outline.end = None
 
     def _place(self, event: m.Event) -> None:
@@ -170,6 +172,7 @@ class _Reader:
         if isinstance(event, m.ActionStarted):
             self._calls[meta.path] = line, len(meta.section)
         parent.children.append(line)
+        self._latest = parent
 
     def _host(self, path: str) -> tuple[Line, int]:
         """The call within which this happened, as a sub-agent's work does."""
