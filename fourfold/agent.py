@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -23,7 +22,7 @@ from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
 from fourfold.runtime.output_type import OutputType
 from fourfold.runtime.runs.answers import answer_of, decide, send
-from fourfold.runtime.runs.claims import orphans
+from fourfold.runtime.runs.leftovers import resume_leftovers
 from fourfold.runtime.runs.orders import (
     Order,
     RunOptions,
@@ -43,12 +42,11 @@ from fourfold.runtime.turns.conversation import Turn, as_said
 from fourfold.state.budget import Limits
 from fourfold.state.guard import Guard
 from fourfold.state.result import Output, Result
-from fourfold.stores import resolve_store
+from fourfold.stores import RunKey, resolve_store
 from fourfold.stores.base import Store
 from fourfold.strategies import resolve_strategy
 from fourfold.support.lifecycle import awaited
 from fourfold.telemetry import Telemetry
-from fourfold.telemetry.logs import log
 from fourfold.tools import Tool, Toolset, tool
 from fourfold.tools.callback import Callback, Deps
 
@@ -170,15 +168,12 @@ class Agent(Generic[Output, Deps]):
     async def resume_all(self, *, deps: Callable[[str | None], Deps] | None = None) -> list[str]:
         """Go on with every run that a crash or a shutdown left, as detached runs, and give their
         ids. `deps` makes a run's deps from its owner."""
-        resumed = []
-        for record in await orphans(self.store, self.name):
-            owner, run_id = record.key.owner or None, record.key.run_id
-            try:
-                made: Any = await awaited(deps(owner)) if deps else None
-                resumed.append(await self.start(None, run_id=run_id, owner=owner, deps=made))
-            except Exception as error:  # One that cannot go on must not keep back the rest.
-                log(logging.WARNING, "resume.failed", run_id=run_id, error=type(error).__name__)
-        return resumed
+
+        async def resume(key: RunKey) -> None:
+            made: Any = await awaited(deps(key.owner or None)) if deps else None
+            await self.start(None, run_id=key.run_id, owner=key.owner or None, deps=made)
+
+        return await resume_leftovers(self.registry, resume)
 
     async def run(self, task: Task, **options: Unpack[RunOptions[Deps]]) -> Result[Output]:
         """Work on a task until it ends or waits for a person. The result's `status` says which."""

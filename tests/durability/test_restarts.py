@@ -106,6 +106,17 @@ async def test_resume_all_makes_deps_and_passes_over_what_is_held_or_cannot_go_o
         await old.drain(0)
 
 
+async def test_resume_all_takes_a_run_over_when_its_process_lets_it_go_later(url):
+    async with Agent(stalling(), store=url) as old, Agent(counting(), store=url) as new:
+        await old.start("Go", run_id="r")
+        new.store.lease_seconds = 1
+        assert await new.resume_all() == []
+        await old.drain(0)
+        while not (result := await new.result("r")):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        assert result.output == "Go/0"
+
+
 @pytest.mark.parametrize("mode", ["detach", "wait"])
 async def test_accepted_turns_are_answered_in_order_after_a_restart(url, mode):
     turns, posts = [f"{chat}{n}" for n in range(3) for chat in "ab"], []

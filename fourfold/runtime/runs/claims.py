@@ -172,7 +172,7 @@ async def beginning(store: Store, key: RunKey) -> RunStarted | None:
     return first[0] if first and isinstance(first[0], RunStarted) else None
 
 
-async def orphans(store: Store, agent: str | None = None) -> list[RunRecord]:
+async def orphans(store: Store) -> list[RunRecord]:
     """The running runs that nobody holds, oldest first, so that turns keep their order."""
-    running = await store.runs(agent=agent, states=["running"], oldest_first=True, limit=None)
+    running = await store.runs(states=["running"], oldest_first=True, limit=None)
     return [record for record in running if not is_held(record)]

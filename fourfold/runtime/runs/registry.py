@@ -66,6 +66,8 @@ class RunRegistry(Resource):
     attended: set[Attended] = field(default_factory=set)
     holding: dict[RunKey, ActiveRun] = field(default_factory=dict)
     """The runs that this agent object is working on."""
+    watchers: set[asyncio.Task[None]] = field(default_factory=set)
+    """They would resume more runs, so they end before a drain."""
     per_loop = True
 
     async def open(self) -> None:
@@ -80,6 +82,7 @@ class RunRegistry(Resource):
 
     async def drain(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
+        await settle([task for task in [*self.watchers] if task.get_loop() is loop], grace=0)
         owned = [run for run in [*self.attended] if run.is_owned and run.task.get_loop() is loop]
         try:
             for run in () if self.store.immediate else owned:  # Nobody could resume it from memory.
