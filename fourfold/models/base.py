@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -96,6 +97,17 @@ class Clearing(NamedTuple):
     """The tools whose results always stay."""
 
 
+class Planning(NamedTuple):
+    """The facts in a last message that asks for a plan, for a model that asks in its own words."""
+
+    returns: Mapping[str, str]
+    """By tool: an outline of its result."""
+    finished: tuple[str, ...]
+    """The ids of the steps that are done."""
+    rejection: str
+    """What was wrong with the last plan, if it was not adopted."""
+
+
 @dataclass(slots=True)
 class ModelRequest:
     history: History
@@ -111,6 +123,7 @@ class ModelRequest:
     has_fallback: bool = False
     """Another model stands by, so this one should not wait long for its provider."""
     clearing: Clearing | None = None
+    planning: Planning | None = None
 
 
 class Model(Resource, ABC):

@@ -31,6 +31,7 @@ _MOST_LISTED = 60
 class PlanPrompt(NamedTuple):
     text: str
     schema: Json
+    returns: dict[str, str]
 
 
 def plan_prompt(tools: Toolbox, *, may_answer: bool) -> PlanPrompt:
@@ -47,12 +48,14 @@ def _for(tools: tuple[tuple[str, Tool], ...], may_answer: bool) -> PlanPrompt:
     if not strict_schema(schema):  # Too large for a provider to enforce.
         as_text = {"type": "string", "description": "The arguments: a JSON object, as text."}
         schema = _plan(_step(_TEXT, as_text), may_answer)
+    returns = {}
     if len(usable) <= _MOST_LISTED:
+        returns = {name: shorten(tool.result_outline, 1000) for name, tool in usable}
         lines.append("The tools, and what they return:" if usable else "There are no tools.")
-        lines += [f"- {name} -> {shorten(tool.result_outline, 1000)}" for name, tool in usable]
+        lines += [f"- {name} -> {outline}" for name, outline in returns.items()]
     else:
         lines.append(f"The tools are: {shorten(', '.join(name for name, _ in usable), 8000)}.")
-    return PlanPrompt("\n".join(lines), schema)
+    return PlanPrompt("\n".join(lines), schema, returns)
 
 
 def _plan(step: Json, may_answer: bool) -> Json:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fourfold.errors import ContextOverflowError
 from fourfold.messages import ChooseStrategy, MakePlan, PlanDraft, Think, Thought
+from fourfold.models.base import Planning
 from fourfold.plans import read_answer, read_plan
 from fourfold.runtime.actors.plan_prompt import plan_prompt
 from fourfold.runtime.actors.role import Role
@@ -26,7 +27,7 @@ class Planner(Role):
 
     async def plan(self, request: MakePlan, ctx: Context) -> PlanDraft:
         may_answer = not ctx.has_guardrails
-        prompt, schema = plan_prompt(ctx.tools, may_answer=may_answer)
+        prompt, schema, returns = plan_prompt(ctx.tools, may_answer=may_answer)
         if (offered := request.history.tools).deferred:
             found = await definitions(offered, ctx.task, _TOOLS_FOUND)
             prompt += f"\nA worker can search for any of them. These seem to fit the task:\n{found}"
@@ -37,7 +38,8 @@ class Planner(Role):
             may_compact=request.may_compact,
             aside=True,
         )
-        thought = await self._think(asked, ctx, shares=not request.is_redraft)
+        facts = Planning(returns, request.finished, request.progress if request.is_redraft else "")
+        thought = await self._think(asked, ctx, shares=not request.is_redraft, planning=facts)
         if thought.stop in ("refusal", "crowded", "overflow"):
             return PlanDraft(stop=thought.stop, text=thought.text)
         try:

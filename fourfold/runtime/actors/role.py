@@ -6,6 +6,7 @@ from fourfold.errors import ContextOverflowError
 from fourfold.history import BYTES_PER_TOKEN, History, Media, UserMessage
 from fourfold.messages import Think, Thought
 from fourfold.models import Model, ModelRequest, Reply, resolve_model
+from fourfold.models.base import Planning
 from fourfold.runtime.bus.routing import Actor
 from fourfold.runtime.context import Context
 from fourfold.runtime.turns.clearing import for_the_provider, is_overgrown, is_window_full
@@ -18,13 +19,15 @@ class Role(Actor):
         """Without a `model`, the role uses the agent's."""
         self.model = resolve_model(model) if model else None
 
-    async def _think(self, request: Think, ctx: Context, *, shares: bool = True) -> Thought:
+    async def _think(
+        self, request: Think, ctx: Context, *, shares: bool = True, planning: Planning | None = None
+    ) -> Thought:
         model, history = request.model or self.model or ctx.model, request.history
         shared = (len(history) - 1) * shares if request.aside else None
         if request.may_compact and _is_crowded(request.history, model, ctx):
             return Thought(stop="crowded")
         asked = ModelRequest(history, request.use_tools, request.answer_schema, shared=shared)
-        asked.clearing = for_the_provider(ctx, history)
+        asked.clearing, asked.planning = for_the_provider(ctx, history), planning
         try:
             reply = await ctx.complete(asked, model)
         except ContextOverflowError:
