@@ -7,7 +7,7 @@ import httpx
 import pytest
 from pydantic import BaseModel
 
-from fourfold import Agent, TextDelta, Thought
+from fourfold import Agent, TextDelta
 from fourfold.errors import ContextOverflowError
 from fourfold.history import History, ToolSpec, ToolSpecs, UserMessage
 from fourfold.models import ModelRequest
@@ -34,7 +34,6 @@ async def test_an_agent_calls_a_tool_and_streams_the_answer(model):
     result = run.result
     assert result.status == "completed"
     assert result.steps[0].action.arguments == {"expression": "1234 * 5678"}
-    assert "calculator" in result.all(Thought)[0].reasoning == result.steps[0].thought
     assert "7006652" in result.output
     assert len(pieces) > 1 and "".join(pieces) == result.output
     assert result.usage.cost == 0.0 and result.usage.input_tokens > 0

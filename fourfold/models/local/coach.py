@@ -3,7 +3,7 @@
 Each reply is one line of JSON: a thought, then a call or the answer. llama.cpp enforces its schema
 while sampling, so a call always names a real tool and fits its parameters. The calls for a request
 and their results all stand in one turn of the assistant, because a small model takes any turn of
-the user for a cue to answer.
+the user for a cue to answer. A tiny model is good for one call, and is asked for no thought.
 """
 
 from __future__ import annotations
@@ -24,9 +24,9 @@ from fourfold.history import (
     ToolSpec,
     UserMessage,
 )
-from fourfold.models.base import Listener, ModelRequest, Reply, Stop
+from fourfold.models.base import Listener, ModelRequest, Planning, Reply, Stop
 from fourfold.models.calls import accept_calls
-from fourfold.models.local import examples
+from fourfold.models.local import examples, planning, tiny_examples
 from fourfold.models.local.writer import Turn, Writer
 from fourfold.models.openai_schema import for_a_grammar
 from fourfold.support.values import Json, shorten
@@ -42,19 +42,15 @@ _FILLER = frozenset({"the", "for", "and", "with", "from", "that", "this", "what"
 
 async def complete(writer: Writer, request: ModelRequest, *, tiny: bool) -> Reply:
     history = request.history
+    if request.planning:
+        return await _plan(writer, request, request.planning)
     tools = offered(history, tiny=tiny) if request.use_tools else []
     if not tools:
         return await _answer(writer, request)
-    shown = examples.ONE_STEP if tiny else examples.SEVERAL_STEPS
-    # What changes least comes first, because llama.cpp reads only what follows a cached start.
-    turns = [
-        ("system", f"{_HOW}\n\n{history.system}".strip()),
-        *[turn for example in shown for turn in _worked(example)],
-        _menu(map(_signature, tools)),
-        *_in_lines(history),
-    ]
+    turns = _for_one_step(history, tools) if tiny else _for_several_steps(history, tools)
+    schema = _actions(tools, {} if tiny else {"thought": _THOUGHT})
     listener = _Unwrapper(request.listener, tells_answer=not request.schema)
-    reply = await writer.write(turns, listener, json_schema=for_a_grammar(_actions(tools)))
+    reply = await writer.write(turns, listener, json_schema=for_a_grammar(schema))
     action = _parse(reply.message.text)
     thought = action.get("thought", "")
     if "answer" not in action:
@@ -69,12 +65,54 @@ async def complete(writer: Writer, request: ModelRequest, *, tiny: bool) -> Repl
     return replace(reply, message=AssistantMessage(text=action["answer"]), reasoning=thought)
 
 
-async def _answer(writer: Writer, request: ModelRequest) -> Reply:
+async def _plan(writer: Writer, request: ModelRequest, facts: Planning) -> Reply:
     history = request.history
+    tools = offered(history, tiny=False)
+    turns = [("system", f"{planning.HOW}\n\n{history.system}".strip())]
+    for signatures, asked, program in planning.EXAMPLES:
+        turns += _menu(signatures), ("user", f"Request: {asked}"), ("assistant", program)
+    turns.append(_menu(_signature(tool, facts.returns.get(tool.name, "")) for tool in tools))
+    turns += _in_lines(history.messages[:-1])
+    if facts.rejection:
+        turns.append(("user", facts.rejection))
+    reply = await writer.write(turns, Listener(), grammar=planning.grammar(tools))
+    program = reply.message.text
+    plan = planning.as_plan(program, facts.finished, history.tools.names)
+    return replace(reply, message=AssistantMessage(text=json.dumps(plan)), reasoning=program)
+
+
+async def _answer(writer: Writer, request: ModelRequest) -> Reply:
+    history, listener = request.history, request.listener
     turns = [("system", history.system)] if history.system else []
-    turns += [turn for message in history for turn in _in_prose(message)]
-    grammar = {"json_schema": for_a_grammar(request.schema)} if request.schema else {}
-    return await writer.write(turns, request.listener, **grammar)
+    turns += _in_turns(history, wrap=False)
+    if request.schema:
+        return await writer.write(turns, listener, json_schema=for_a_grammar(request.schema))
+    if request.use_tools or not history.tools.specs:
+        return await writer.write(turns, listener)
+    # Asked in prose about its work, a small model copies out the record instead of answering.
+    schema = for_a_grammar(_object(answer={"type": "string"}))
+    reply = await writer.write(turns, _Unwrapper(listener, tells_answer=True), json_schema=schema)
+    return replace(
+        reply, message=AssistantMessage(text=_parse(reply.message.text).get("answer", ""))
+    )
+
+
+def _for_several_steps(history: History, tools: Sequence[ToolSpec]) -> Iterator[Turn]:
+    """What changes least comes first, because llama.cpp reads only what follows a cached start."""
+    yield "system", f"{_HOW}\n\n{history.system}".strip()
+    for example in examples.SEVERAL_STEPS:
+        yield from _worked(example)
+    yield _menu(map(_signature, tools))
+    yield from _in_lines(history)
+
+
+def _for_one_step(history: History, tools: Sequence[ToolSpec]) -> Iterator[Turn]:
+    menu = "\n".join([tiny_examples.TOOLS, *map(_signature, tools)])
+    yield (
+        "system",
+        f"{history.system}\n\nUse a tool to answer each request.\nTools:\n{menu}".lstrip(),
+    )
+    yield from _in_turns([*tiny_examples.TURNS, *history], wrap=True)
 
 
 def offered(history: History, *, tiny: bool) -> list[ToolSpec]:
@@ -95,21 +133,20 @@ def _stems(text: str) -> set[str]:
     return {word[:5] for word in re.findall(r"[^\W\d_]{3,}", text.lower()) if word not in _FILLER}
 
 
-def _signature(tool: ToolSpec) -> str:
+def _signature(tool: ToolSpec, returns: str = "") -> str:
     summary = shorten(" ".join(tool.description.split("\n\n")[0].split()), 200)
-    return f"{tool.name}({', '.join(tool.parameters.get('properties', ()))}): {summary}"
+    fields = f" Gives {returns}." if "{" in returns else ""
+    return f"{tool.name}({', '.join(tool.parameters.get('properties', ()))}): {summary}{fields}"
 
 
-def _actions(tools: Sequence[ToolSpec]) -> Json:
-    """The schema of a reply: a thought, then a call of one of `tools` or an answer."""
+def _actions(tools: Sequence[ToolSpec], first: Json) -> Json:
+    """The schema of a reply: the `first` fields, then a call of one of `tools` or an answer."""
     calls = [
-        _object(
-            thought=_THOUGHT, tool={"const": tool.name}, arguments={"$ref": f"#/$defs/{tool.name}"}
-        )
+        _object(**first, tool={"const": tool.name}, arguments={"$ref": f"#/$defs/{tool.name}"})
         for tool in tools
     ]
     return {
-        "anyOf": [*calls, _object(thought=_THOUGHT, answer={"type": "string"})],
+        "anyOf": [*calls, _object(**first, answer={"type": "string"})],
         "$defs": {tool.name: _moved(tool.parameters, f"#/$defs/{tool.name}") for tool in tools},
     }
 
@@ -136,8 +173,8 @@ def _worked(example: examples.Example) -> Iterator[Turn]:
     yield _line(thought=example.thought, answer=example.answer)
 
 
-def _in_lines(history: History) -> Iterator[Turn]:
-    for message in history:
+def _in_lines(messages: Iterable[ChatMessage]) -> Iterator[Turn]:
+    for message in messages:
         if isinstance(message, UserMessage):
             yield "user", f"Request: {message.text}" if message.by == "user" else message.text
         elif isinstance(message, ToolResults):
@@ -151,13 +188,16 @@ def _in_lines(history: History) -> Iterator[Turn]:
                 yield _line(thought=message.text, tool=call.name, arguments=call.arguments)
 
 
-def _in_prose(message: ChatMessage) -> Iterator[Turn]:
-    if isinstance(message, ToolResults):
-        yield from [("user", _result(result.text, result.is_error)) for result in message.results]
-    elif isinstance(message, AssistantMessage) and message.calls:
-        yield from [_line(tool=call.name, arguments=call.arguments) for call in message.calls]
-    else:
-        yield message.role, message.text
+def _in_turns(messages: Iterable[ChatMessage], *, wrap: bool) -> Iterator[Turn]:
+    """Without thoughts, and with results as the user's turns, which is the cue to answer."""
+    for message in messages:
+        if isinstance(message, ToolResults):
+            yield from [("user", _result(r.text, r.is_error)) for r in message.results]
+        elif isinstance(message, UserMessage) or not (message.calls or wrap):
+            yield message.role, message.text
+        else:
+            calls = [_line(tool=call.name, arguments=call.arguments) for call in message.calls]
+            yield from calls or [_line(answer=message.text)]
 
 
 def _line(**action: object) -> Turn:
