@@ -279,3 +279,29 @@ async def test_the_callers_interceptor_polices_a_sub_agents_calls():
     )
     assert [seen.status for seen in result.all(Observation)] == ["refused", "ok"]
     assert till.charges == []
+
+
+@instantly
+async def test_a_task_that_is_left_behind_makes_no_write_once_the_store_has_failed_the_run():
+    class Store(MemoryStore):
+        immediate = False
+
+        async def decide(self, *decision):
+            raise StoreError("The database is away.")
+
+    class Later(Actor):
+        async def around(self, request: Act, proceed: Proceed) -> Observation:
+            async def later():
+                await asyncio.sleep(5)
+                await proceed(request)
+
+            left.append(asyncio.create_task(later()))
+            return Observation(call=request.call, text="Queued.")
+
+    till, left = Till(), []
+    agent = Agent(playing(CHARGE), tools=[till.tool()], actors=[Later()], store=Store())
+    with pytest.raises(StoreError, match="away"):
+        await agent.run("Go")
+    with pytest.raises(StoreError):
+        await left[0]
+    assert till.charges == []

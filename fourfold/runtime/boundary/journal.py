@@ -80,7 +80,6 @@ class Journal:
         self._pending: list[tuple[bytes, Event, context.Context]] = []
         self._writer: asyncio.Task[None] | None = None
         self._failure: StoreError | None = None
-        self._is_released = False
         self._heartbeat: asyncio.TimerHandle | None = None
         if not store.immediate:
             self._beat(renew=False)
@@ -127,7 +126,7 @@ class Journal:
     def _check(self) -> None:
         if self._failure:
             raise self._failure
-        if self._is_released:  # To a task that an interceptor left behind.
+        if not self._cancel:  # To a task that an interceptor left behind.
             raise lease_lost(self.key)
 
     async def decision(self, approval_id: str) -> Decided | None:
@@ -135,10 +134,9 @@ class Journal:
 
     async def release(self, release: Release, last: Event | None = None) -> None:
         """Write what is left, and the last event, in the step that lets the run go."""
-        self.stop()
         if last:
             self._add(last)
-        self._is_released = True
+        self.stop()
         if self._writer:
             await settle([self._writer])
         if not self._failure:
@@ -147,6 +145,7 @@ class Journal:
             raise self._failure
 
     def stop(self) -> None:
+        """Take no more entries, so that nothing can start that would not be stored."""
         self._cancel = None
         if self._heartbeat:
             self._heartbeat.cancel()

@@ -83,16 +83,16 @@ class Ending:
                 agent=opening.parts.name if opening else self._agent,
                 unheard=() if state == "waiting" else tuple(run.state.messages[run.heard :]),
             )
-            release = Release(state)
-            if opening and ctx.conversation and state != "waiting":
-                release = seal(opening, state, end, self.error)
-            elif ctx.conversation and not opening:
-                release = seal_bare(ctx, self._start, state)
             if state in ("completed", "stopped", "failed") and run.voice.owes(end.output):
                 await journal.flush()
                 output = opening.ctx.output if opening and state == "completed" else None
                 reports = is_report(end.reason, end.detail, end.output)
                 run.voice.conclude(end.output, output.schema if output else None, is_report=reports)
+            release = Release(state)  # With no wait from here on, in which a write could start.
+            if opening and ctx.conversation and state != "waiting":
+                release = seal(opening, state, end, self.error)
+            elif ctx.conversation and not opening:
+                release = seal_bare(ctx, self._start, state)
             end = ctx.stamp(end)
             await journal.release(release, end)
         except StoreError as error:
