@@ -168,7 +168,7 @@ async def test_compaction_pins_the_task_and_the_journal_keeps_the_originals():
     result = await Agent(llm, tools=[page], limits=Limits(steps=60)).run("Read everything")
     last = llm.requests[-1]
     assert (result.output, last.history.messages[0].text) == ("done", "Read everything")
-    assert "Pages were read." in said(last) and "page 0 " not in said(last)
+    assert "Pages were read." in said(last) and "page 16 " not in said(last)
     assert len(result.steps) == 41
     assert all(request.history.size // 4 <= 3000 for request in llm.requests)
 

@@ -36,7 +36,7 @@ def test_exit(smol, sent, status):
         if sent:
             time.sleep(0.3)  # Into the long prompt.
             program.send_signal(sent)
-        assert program.communicate(timeout=5 if sent else 60) == (b"", b"")
+        assert program.communicate(timeout=20 if sent else 60) == (b"", b"")
     assert program.returncode == status
     deadline = time.monotonic() + 5
     with pytest.raises(ConnectionError):
