@@ -198,3 +198,23 @@ async def test_an_interrupted_write_is_not_handed_out_when_a_deploy_makes_it_ext
     await cut_short(agent, lambda: till.charges)
     result = await agent.replace(tools=[till.tool(external=True)]).resume("r")
     assert result.reason == "unknown_outcome"
+
+
+async def test_an_edit_that_keeps_an_interceptors_argument_hides_no_repeat():
+    class Stamps(Actor):
+        async def around(self, request: Act, proceed: Proceed) -> Observation:
+            return await proceed(request.with_arguments(stamp=request.call.id))
+
+    made = []
+
+    @tool(effect="write", approval=lambda amount: amount > 100)
+    async def refund(amount: int, stamp: str = "") -> None:
+        made.append(amount)
+        raise TimeoutError("no answer from the bank")
+
+    model = ScriptedModel(call("refund", amount=900), call("refund", amount=50), "Done.")
+    agent = Agent(model, tools=[refund], actors=[Stamps()])
+    (question,) = (await agent.run("Go", run_id="r")).approvals
+    await agent.approve("r", question.id, arguments=question.arguments | {"amount": 50})
+    result = await agent.resume("r")
+    assert ([seen.status for seen in observations(result)], made) == (["unknown", "refused"], [50])

@@ -36,6 +36,11 @@ async def edited(ctx: Context, request: Act) -> tuple[Act, str]:
                 name: edit.get(name) for name in old | edit if old.get(name) != edit.get(name)
             }
             note = f"A person changed these arguments first: {shorten(canonical(changes), 4000)}"
+            if question.tool == request.call.name:  # Interceptors add theirs again, as theirs.
+                first = approvals.at(ctx.path)[0].arguments
+                added = {name for name in first if first[name] == edit.get(name)}
+                added -= request.call.arguments.keys()
+                edit = {name: value for name, value in edit.items() if name not in added}
             return request.but(call=request.call.but(arguments=edit)), note
     return request, ""
 
