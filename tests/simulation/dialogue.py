@@ -60,16 +60,15 @@ class Dialogue:
         self._is_summarised |= isinstance(event, Summary)
         if not isinstance(event, Observation):
             return
-        if event.handed_to:
-            self._keepers.add(event.handed_to)
         here = event.meta.run_id, event.meta.path
         if place := self._answers.get(event.text):
             self._expect(place == here, 7, f"{event.text} to {place} is given at {here}")
 
     def ended(self, result, history):
         """`history` is the conversation that the next turn is shown."""
+        heirs = [seen.handed_to for seen in result.all(Observation) if seen.handed_to]
+        self._keepers.update(heirs)
         if result.status == "completed":
-            heirs = [seen.handed_to for seen in result.all(Observation) if seen.handed_to]
             self._expect(
                 result.agent in (heirs[-1:] or self._keepers), 8, f"{result.agent} answers"
             )
