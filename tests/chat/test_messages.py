@@ -83,6 +83,19 @@ async def test_a_run_that_is_cut_short_keeps_its_message_for_the_next_turn():
     assert said(model.requests[-1]).count("AISLE") == 1
 
 
+async def test_a_turn_that_is_only_closed_does_not_complete_without_its_message():
+    first = Agent(ScriptedModel("Booked."))
+    await first.run("Book", run_id="r", conversation="c")
+    (record,) = await first.store.runs()
+    store = await crashed(record, (await first.store.read(record.key))[:-1])
+    agent = Agent(model := ScriptedModel("Hello."), store=store)
+    await agent.send("r", "AISLE")
+    await agent.run("Well?", conversation="c")
+    closed = await agent.result("r")
+    assert (closed.status, closed.unheard) == ("cancelled", ("AISLE",))
+    assert said(model.requests[-1]).count("AISLE") == 1
+
+
 async def test_a_turn_that_never_began_keeps_its_message_and_an_earlier_unknown_write():
     async def instructions(deps):
         if deps == "down":

@@ -8,16 +8,14 @@ from contextlib import contextmanager
 from functools import partial
 
 from fourfold.errors import ReplayError
-from fourfold.history import (
-    UserMessage,
-)
+from fourfold.history import UserMessage
 from fourfold.messages import Noted, RunStarted
 from fourfold.messages.base import is_within
 from fourfold.runtime.actions import guardrails
 from fourfold.runtime.agent_parts import AgentParts
 from fourfold.runtime.boundary.ask import interject
 from fourfold.runtime.boundary.matching import check_approved_calls_reached
-from fourfold.runtime.boundary.stops import HandedOff, Stop
+from fourfold.runtime.boundary.stops import Abandoned, HandedOff, Stop
 from fourfold.runtime.context import Context
 from fourfold.runtime.runs.briefing import Opening, begin
 from fourfold.runtime.turns import inbox
@@ -61,8 +59,8 @@ async def _answer(ctx: Context, parts: AgentParts) -> str:
     answer = await screened(ctx, await solve_with(ctx, parts.strategy))
     while ctx.hears and await interject(ctx, "more", Noted, partial(_unheard, ctx)):
         answer = await screened(ctx, await followed_up(ctx, parts.strategy, answer))
-    if ctx.hears:  # A run that is replayed only to be closed has not been through `_unheard`.
-        await check_approved_calls_reached(ctx)
+    if ctx.hears and ctx.run.mode == "abandon" and await _unheard(ctx):
+        raise Abandoned  # It is replayed only to be closed, so it can answer no more.
     return answer
 
 
