@@ -30,12 +30,10 @@ def agent(turn, **options) -> Agent:
     return Agent(model, limits=Limits(steps=None), **options)
 
 
-def rounds(request) -> int:
-    return sum(message.role == "tool" for message in request.history)
-
-
 def then_done(*turns):
-    return lambda request: turns[n] if (n := rounds(request)) < len(turns) else "Done."
+    return lambda request: (
+        turns[n] if (n := len(request.history.call_ids)) < len(turns) else "Done."
+    )
 
 
 @tool(effect="read")

@@ -7,7 +7,6 @@ Usage: python features.py [PART_OF_A_NAME]
 """
 
 import asyncio
-import io
 import json
 import operator
 import os
@@ -15,8 +14,9 @@ import secrets
 import sys
 import tempfile
 import time
-from contextlib import asynccontextmanager, chdir, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import asynccontextmanager, chdir, contextmanager
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import aiohttp
@@ -59,16 +59,31 @@ async def library(agent: Agent, store: str):
 
 
 @contextmanager
+def captured():
+    """By descriptor, since a command writes its answer to a copy of that."""
+    saved = {number: os.dup(number) for number in (1, 2)}
+    with (shown := Path("shown.txt")).open("w") as file:
+        try:
+            for number in saved:
+                os.dup2(file.fileno(), number)
+            yield shown
+        finally:
+            sys.stdout.flush()
+            for number, copy in saved.items():
+                os.dup2(copy, number)
+                os.close(copy)
+
+
+@contextmanager
 def terminal(agent: Agent, store: str):
     sys.modules["measured"] = SimpleNamespace(agent=agent)
 
     def fourfold(*arguments):
-        shown = io.TextIOWrapper(io.BytesIO())
-        with redirect_stdout(shown), redirect_stderr(shown):
+        with captured() as shown:
             try:
                 command_line([*arguments, "--owner", OWNER, "--store", store])
             except SystemExit as end:
-                assert end.code in (0, 3), shown.detach().getvalue().decode()
+                assert end.code in (0, 3), shown.read_text()
 
     def run(run_id, conversation=None):
         turn = ("--conversation", conversation) if conversation else ()

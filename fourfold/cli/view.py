@@ -188,7 +188,11 @@ class View:
 
     def _write(self, text: str, style: str) -> None:
         # Indented, so that no text can pass for a line of the transcript's own.
-        self._console.out(plain(text).replace("\n", "\n" + " " * 9), style=style, end="")
+        text = plain(text).replace("\n", "\n" + " " * 9)
+        if style:
+            self._console.out(text, style=style, end="")
+        else:  # An answer comes in thousands of pieces, and rich would lay out each one.
+            print(text, end="", file=self._console.file, flush=True)
 
 
 def _plan(plan: m.PlanAdopted) -> str:

@@ -286,7 +286,8 @@ class _Api:
 
 
 async def _ended(served: Served, run_id: str, owner: str) -> None:
-    async with aclosing(served.agent.events(run_id, owner=owner)) as events:
+    # Beyond any journal, so that no stored event is read only to be dropped.
+    async with aclosing(served.agent.events(run_id, after=10**9, owner=owner)) as events:
         async for _ in events:
             pass
 
