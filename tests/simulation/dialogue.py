@@ -58,7 +58,8 @@ class Dialogue:
 
     def stored(self, event):
         self._is_summarised |= isinstance(event, Summary)
-        if not isinstance(event, Observation):
+        # A sub-agent that is a flow gives its last step's result as its own.
+        if not isinstance(event, Observation) or event.call.name == HELPER:
             return
         here = event.meta.run_id, event.meta.path
         if place := self._answers.get(event.text):
