@@ -218,3 +218,19 @@ async def test_an_edit_that_keeps_an_interceptors_argument_hides_no_repeat():
     await agent.approve("r", question.id, arguments=question.arguments | {"amount": 50})
     result = await agent.resume("r")
     assert ([seen.status for seen in observations(result)], made) == (["unknown", "refused"], [50])
+
+
+@pytest.mark.parametrize("effect", ["write", "idempotent"])
+async def test_an_edit_of_a_call_that_had_begun_before_is_a_new_call(effect):
+    till = Till("hangs")
+    first = Agent(playing(CHARGE), tools=[till.tool(effect=effect)])
+    await cut_short(first, lambda: till.charges)
+    agent = first.replace(tools=[till.tool(effect=effect, approval=True)], store=first.store)
+    (question,) = (await agent.resume("r", revive=True)).approvals
+    if effect == "write":
+        await agent.settle("r", question.id, happened=False)
+        (question,) = (await agent.resume("r")).approvals
+    await agent.approve("r", question.id, arguments={"order": "B2"})
+    result = await agent.resume("r")
+    assert (result.status, till.charges, len(set(till.keys))) == ("completed", ["A1", "B2"], 2)
+    assert [write.outcome for write in result.writes][-1] == "ok"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fourfold.history import ToolCall
 from fourfold.messages import Act, ActionEnded, Approval, Decided, Observation
@@ -22,9 +22,19 @@ from fourfold.tools import Tool
 _LOST = "The call was interrupted and its result is lost, but"
 
 
-async def edited(ctx: Context, request: Act) -> tuple[Act, str]:
-    """The call with the arguments that a person gave it, and what to tell the model. It goes
-    through the interceptors like any other, so an edit is no way round a policy."""
+class Edit(NamedTuple):
+    note: str = ""
+    """What to tell the model."""
+    seq: int = 0
+    """What had begun before this entry was another call."""
+
+
+UNEDITED = Edit()
+
+
+async def edited(ctx: Context, request: Act) -> tuple[Act, Edit]:
+    """The call with the arguments that a person gave it. It goes through the interceptors like
+    any other, so an edit is no way round a policy."""
     approvals, ctx.as_asked = ctx.run.state.approvals, request.fingerprint()
     for question in reversed(approvals.at(ctx.path)):
         await _decided(ctx, question)
@@ -41,8 +51,9 @@ async def edited(ctx: Context, request: Act) -> tuple[Act, str]:
                 added = {name for name in first if first[name] == edit.get(name)}
                 added -= request.call.arguments.keys()
                 edit = {name: value for name, value in edit.items() if name not in added}
-            return request.but(call=request.call.but(arguments=edit)), note
-    return request, ""
+            request = request.but(call=request.call.but(arguments=edit))
+            return request, Edit(note, approvals.decided[question.id].seq)
+    return request, UNEDITED
 
 
 async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Observation | None:

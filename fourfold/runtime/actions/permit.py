@@ -31,7 +31,7 @@ _RESULT_LOST = "The call was applied, but it was interrupted and its result is l
 
 async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
     """Send an action through the interceptors. They decide what the model sees, and no more."""
-    tool, edit = ctx.tools.get(request.call.name), ""
+    tool, edit = ctx.tools.get(request.call.name), people.UNEDITED
     if (
         ctx.run.state.approvals.asked
         or route.interceptors
@@ -39,7 +39,7 @@ async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
     ):
         request, edit = await people.edited(ctx, request)
     written, request = request.call, _in_plain_spelling(request, ctx)
-    permit = _Permit(ctx, written, request.call, route)
+    permit = _Permit(ctx, written, request.call, route, edit.seq)
     try:
         seen: Observation = await route.intercept(ctx, permit, 0, request)
     except Refused as refusal:
@@ -53,8 +53,8 @@ async def safeguard(request: Act, ctx: Context, route: Route) -> Observation:
         return seen
     if ctx.run.state.approvals.unreached:
         seen = await people.with_passed_over(ctx, seen)
-    if edit:
-        seen = seen.but(notes=(*seen.notes, edit))
+    if edit.note:
+        seen = seen.but(notes=(*seen.notes, edit.note))
     if not permit.key:
         return seen
     if permit.tool and permit.tool.hands_to and permit.has_run and seen.status == "ok":
@@ -84,11 +84,14 @@ class _Permit:
     has_run = False
     _question: ToolCall | None = None
 
-    def __init__(self, ctx: Context, written: ToolCall, asked: ToolCall, route: Route) -> None:
+    def __init__(
+        self, ctx: Context, written: ToolCall, asked: ToolCall, route: Route, edited_at: int
+    ) -> None:
         self._ctx = ctx
         self._written = written
         self._asked = asked
         self._route = route
+        self._edited_at = edited_at
         self._writes = ctx.run.state.writes
         self._is_nested = ctx.in_tool
         self._earlier = ctx.run.state.unanswered.get(ctx.path)
@@ -123,7 +126,8 @@ class _Permit:
     def _name(self, call: _Call) -> None:
         ctx, made = self._ctx, call.request.call
         call.own = [a for a in self._writes.at(ctx.path) if a.start.call.name == made.name]
-        keys = [a.start.key for a in call.own if not call.tool or self._writes.doubt(a.start.key)]
+        starts = [a.start for a in call.own if a.start.seq > self._edited_at]
+        keys = [start.key for start in starts if not call.tool or self._writes.doubt(start.key)]
         if keys:
             call.key = keys[0]
         elif call.tool:
@@ -132,7 +136,7 @@ class _Permit:
         self.key = call.key
 
     def _check_is_same_action(self, call: _Call) -> None:
-        if (start := self._earlier) is None:
+        if (start := self._earlier) is None or start.seq < self._edited_at:
             return
         before, now = start.asked or start.call, self._asked
         if not start.meaning and call.request.call is not now:
