@@ -17,7 +17,7 @@ from fourfold.models.base import Model, ModelRequest, Reply
 from fourfold.runtime.boundary.ask import ask, remember
 from fourfold.runtime.boundary.position import Position
 from fourfold.runtime.boundary.spending import complete
-from fourfold.runtime.boundary.stops import Abandoned, Halt, Waiting
+from fourfold.runtime.boundary.stops import Abandoned, Halt, Stop, Waiting
 from fourfold.runtime.output_type import OutputType
 from fourfold.state.budget import Limits
 from fourfold.state.wording import changes_made
@@ -121,7 +121,8 @@ class Context(Position[Deps]):
         async def given() -> EventT:
             return event
 
-        return await remember(self.child(), type(event), given)
+        at = self.child()  # A resume may have time left, and then asks for something else here.
+        return await remember(at.named("late") if self.out_of_time else at, type(event), given)
 
     async def remember(self, value: Any) -> Any:
         """A JSON value as it was when the run first came here."""
@@ -280,7 +281,8 @@ class Group(Generic[T]):
                 continue
             for paused in [n for n, other in self._running.items() if other in waiting]:
                 self._finished.put_nowait(paused)
-            task.result()
+            if not isinstance(task.exception(), Stop):  # A resume must come to a stop here too.
+                task.result()
             return Noted(value=name)
         raise Waiting if waiting else FourfoldError("next() was called with no branch running")
 
