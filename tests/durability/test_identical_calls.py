@@ -135,6 +135,14 @@ async def test_a_check_that_would_look_for_another_call_after_a_deploy_settles_n
     assert result.reason == "unknown_outcome"
 
 
+async def test_a_key_makes_no_repeat_harmless_that_has_come_to_mean_another_call_in_doubt():
+    till = Till("times out", "hangs")
+    agent = Agent(playing(IN_EUROS, CHARGE), tools=by_default(till, "usd"))
+    await cut_short(agent, lambda: len(till.charges) == 2)
+    result = await agent.replace(tools=by_default(till, "eur")).resume("r")
+    assert (result.reason, till.charges) == ("unknown_outcome", ["A1 in eur", "A1 in usd"])
+
+
 async def test_an_answer_about_one_call_settles_no_other_after_a_deploy():
     till = Till("times out", "times out")
     agent = Agent(playing(IN_EUROS, CHARGE), tools=by_default(till, "usd", "write"))

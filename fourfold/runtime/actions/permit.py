@@ -131,9 +131,13 @@ class _Permit:
         if keys:
             call.key = keys[0]
         elif call.tool:
-            spelled = self._written if made is self._asked else made  # As stored keys have it.
-            call.key = ctx.run.keys.key(ctx.agent, call.tool, spelled, call.meanings)
+            call.key = self._key_by_meaning(call, call.tool)
         self.key = call.key
+
+    def _key_by_meaning(self, call: _Call, tool: Tool) -> str:
+        made = call.request.call
+        spelled = self._written if made is self._asked else made  # As stored keys have it.
+        return self._ctx.run.keys.key(self._ctx.agent, tool, spelled, call.meanings)
 
     def _check_is_same_action(self, call: _Call) -> None:
         if (start := self._earlier) is None or start.seq < self._edited_at:
@@ -197,13 +201,16 @@ class _Permit:
 
     def _doubt(self, call: _Call) -> Action | None:
         """An earlier start that may have been applied, unless the key makes a repeat harmless."""
-        doubt = self._writes.doubt(call.key)
-        is_harmless = call.tool and call.tool.effect in ("idempotent", "read")
-        if doubt and call.tool and call.tool.external and not doubt.is_inherited:
-            return doubt  # It is still under way.
-        if doubt and doubt.outcome == "unknown" and doubt.start.effect == "idempotent":
-            return None if is_harmless else doubt
-        return doubt
+        doubt, tool = self._writes.doubt(call.key), call.tool
+        if not (doubt and tool) or (tool.external and not doubt.is_inherited):
+            return doubt  # An external one is still under way.
+        is_harmless = (
+            (doubt.outcome, doubt.start.effect) == ("unknown", "idempotent")
+            and tool.effect in ("idempotent", "read")
+            # After a deploy its arguments may mean another call in doubt, which has its own key.
+            and not (doubt in call.own and self._key_by_meaning(call, tool) != call.key)
+        )
+        return None if is_harmless else doubt
 
     def _can_be_settled(self, call: _Call, doubt: Action) -> bool:
         """Within one process, the model has heard of the doubt, and its call is simply refused."""
