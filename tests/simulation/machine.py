@@ -253,7 +253,7 @@ class Simulation(RuleBasedStateMachine):
         self.referee.expect(is_excused, 3, f"the run raised {error!r}")
 
     async def _take_stock(self):
-        for record in reversed(await self.disk.runs(limit=2)):
+        for record in reversed(await self.disk.runs(limit=None)):
             run_id = record.key.run_id
             if self.epochs.get(run_id) == record.epoch:
                 continue
