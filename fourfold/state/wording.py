@@ -55,4 +55,4 @@ def _outcome(action: Action) -> str:
     if action.outcome != "ok":
         return "outcome unknown"
     told = action.told
-    return shorten(told.content, 200) if told and told.status == "ok" else "applied"
+    return shorten("\n\n".join((told.text, *told.notes)), 200) if told else "applied"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fourfold.messages import ActionEnded, ActionStarted, Observation, Outcome, Verification
 from fourfold.messages.base import ancestors, is_within
@@ -24,6 +24,14 @@ class Write:
     verification: Verification
 
 
+class Told(NamedTuple):
+    """A result that a model was given. The whole `Observation` would take ten times the memory."""
+
+    text: str
+    is_json: bool
+    notes: tuple[str, ...]
+
+
 @dataclass(slots=True)
 class Action:
     """One start of a call that may change something."""
@@ -31,8 +39,8 @@ class Action:
     start: ActionStarted
     outcome: Outcome | Literal["running"] = "running"
     verification: Verification | None = None
-    told: Observation | None = None
-    """What the model was told of it."""
+    told: Told | None = None
+    """None unless the model was told that it succeeded."""
     is_inherited: bool = False
     """An earlier turn of the conversation made it."""
     scope: str = ""
@@ -118,7 +126,7 @@ class Writes:
 
     def observe(self, seen: Observation) -> None:
         for action in self.at(seen.meta.path):
-            action.told = seen
+            action.told = Told(seen.text, seen.is_json, seen.notes) if seen.status == "ok" else None
         if seen.status == "held" and (applied := self.applied(seen.key)):
             self._hold(applied, seen.meta.attempt)
 
@@ -194,7 +202,7 @@ class Writes:
             return None
         if attempt in earlier.held and earlier.held[attempt] < self._turns.get(attempt, 0):
             return None
-        if earlier.verification == "failed" or not (earlier.told and earlier.told.status == "ok"):
+        if earlier.verification == "failed" or not earlier.told:
             return earlier
         # Only the asker's own writes count: charge, then email, must not free the charge. Nor may
         # an undeclared function, which is often a mere lookup, free a declared write.

@@ -323,7 +323,7 @@ async def _collected(begun: Begun, call: ToolCall) -> Observation:
 
 
 def _held(call: ToolCall, earlier: Action) -> Observation:
-    told = earlier.told if earlier.told and earlier.told.status == "ok" else None
+    told = earlier.told
     old = Observation(
         call=call,
         text=told.text if told else _RESULT_LOST,
