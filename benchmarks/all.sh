@@ -15,23 +15,25 @@ cd benchmarks
 # A miss is reported, and the rest still runs.
 $python bill/run.py "$venvs" --seed 7 -m tuned | $python bill/targets.py || true
 
-ours="fourfold fourfold-chat fourfold-responses fourfold+aiohttp"
-floors="sdk-post+aiohttp httpx+aiohttp aiohttp"
-$python run.py --venvs "$venvs" --json "$venvs/steps.json" \
-    -w step10 step100 concurrent burst paced cold otel \
-    -c $ours agno+aiohttp agno-openai+aiohttp autogen+aiohttp \
-    agno-responses+aiohttp openai-agents-responses+aiohttp $floors
-$python run.py --venvs "$venvs" --json "$venvs/durable.json" -w durable disk \
+compare() {
+    results=$venvs/$1.json
+    shift
+    $python run.py --venvs "$venvs" --rounds 3 --json "$results" "$@"
+    $python targets.py "$results" || true
+}
+compare steps -w step10 step100 concurrent burst paced cold otel \
+    -c fourfold fourfold-chat fourfold+aiohttp agno+aiohttp agno-openai+aiohttp autogen+aiohttp \
+    sdk-post+aiohttp httpx+aiohttp aiohttp
+compare responses -w step10 step100 \
+    -c fourfold-responses agno-responses+aiohttp openai-agents-responses+aiohttp
+compare durable -w durable disk \
     -c fourfold fourfold+aiohttp langgraph-delta+aiohttp pydantic-ai+aiohttp
-for results in steps durable; do
-    $python targets.py "$venvs/$results.json" || true
-done
 
 $python scale.py
 "$venvs/autogen/bin/python" bus_autogen.py
 $python plans.py
 $python limits.py
-[ ! -e "$puzzles" ] || $python game24.py "$puzzles"
+[ ! -e "$puzzles" ] || $python game24.py "$puzzles" 3
 $python durable.py "$FOURFOLD_TEST_POSTGRES"
 $python large_store.py
 $python service.py

@@ -27,7 +27,8 @@ def agent(store: str, steps: int, latency: float = 0, pause: bool = False) -> Ag
 
     model = ScriptedModel(turn, latency=latency, record=False)
     tools = [add, tool(add, name="last", approval=True)]
-    return Agent(model, name="benchmark", tools=tools, store=store, limits=Limits(steps=None))
+    limits = Limits(steps=None, context_tokens=None)  # The script counts steps by the history.
+    return Agent(model, name="benchmark", tools=tools, store=store, limits=limits)
 
 
 async def growth(store: str, steps: int) -> str:

@@ -10,7 +10,18 @@ from scripts import in_turn, model
 from support import observations
 from till import CHARGE, Till, cut_short, playing
 
-from fourfold import Act, Agent, ConflictError, Context, StoreError, ToolContext, Verifier, tool
+from fourfold import (
+    Act,
+    Actor,
+    Agent,
+    ConflictError,
+    Context,
+    Proceed,
+    StoreError,
+    ToolContext,
+    Verifier,
+    tool,
+)
 from fourfold.stores import MemoryStore
 from fourfold.strategies import LATS
 from fourfold.testing import call
@@ -141,6 +152,24 @@ async def test_a_key_makes_no_repeat_harmless_that_has_come_to_mean_another_call
     await cut_short(agent, lambda: len(till.charges) == 2)
     result = await agent.replace(tools=by_default(till, "eur")).resume("r")
     assert (result.reason, till.charges) == ("unknown_outcome", ["A1 in eur", "A1 in usd"])
+
+
+async def test_a_retry_keeps_its_key_when_a_twin_has_succeeded_and_a_lookalike_is_in_doubt():
+    class Retries(Actor):
+        async def around(self, request: Act, ctx: Context, proceed: Proceed):
+            if (await proceed(request)).is_error and request.call.id == "first":
+                await ctx.ask(Act(call=CHARGE))
+            return await proceed(request)
+
+    async def strategy(ctx):
+        return (await ctx.ask(Act(call=CHARGE.model_copy(update={"id": "first"})))).text
+
+    till = Till("times out", "times out", "times out")
+    agent = Agent(playing(CHARGE, IN_EUROS), tools=by_default(till, "usd"))
+    await agent.run("Charge both", conversation="c")
+    agent = agent.replace(tools=by_default(till, "eur"), actors=[Retries()], strategy=strategy)
+    await agent.run("Again", conversation="c")
+    assert till.keys[2:] == [till.keys[1]] * 3
 
 
 async def test_an_answer_about_one_call_settles_no_other_after_a_deploy():

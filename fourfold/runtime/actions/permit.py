@@ -126,8 +126,12 @@ class _Permit:
     def _name(self, call: _Call) -> None:
         ctx, made = self._ctx, call.request.call
         call.own = [a for a in self._writes.at(ctx.path) if a.start.call.name == made.name]
-        starts = [a.start for a in call.own if a.start.seq > self._edited_at]
-        keys = [start.key for start in starts if not call.tool or self._writes.doubt(start.key)]
+        keys = [
+            own.start.key
+            for own in call.own
+            if own.start.seq > self._edited_at
+            if not call.tool or own.outcome == "unknown" or self._writes.doubt(own.start.key)
+        ]
         if keys:
             call.key = keys[0]
         elif call.tool:
