@@ -59,14 +59,14 @@ async def library(agent: Agent, store: str):
 
 
 @contextmanager
-def captured():
+def captured(shown: Path):
     """By descriptor, since a command writes its answer to a copy of that."""
     saved = {number: os.dup(number) for number in (1, 2)}
-    with (shown := Path("shown.txt")).open("w") as file:
+    with shown.open("w") as file:
         try:
             for number in saved:
                 os.dup2(file.fileno(), number)
-            yield shown
+            yield
         finally:
             sys.stdout.flush()
             for number, copy in saved.items():
@@ -79,7 +79,7 @@ def terminal(agent: Agent, store: str):
     sys.modules["measured"] = SimpleNamespace(agent=agent)
 
     def fourfold(*arguments):
-        with captured() as shown:
+        with captured(shown := Path("shown.txt")):
             try:
                 command_line([*arguments, "--owner", OWNER, "--store", store])
             except SystemExit as end:

@@ -14,10 +14,11 @@ import sqlite3
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import aiohttp
+from features import captured
 
 from fourfold import ActionStarted, Agent, tool
 from fourfold.cli import app as command_line
@@ -50,12 +51,20 @@ async def ship(order: str) -> str:
     await asyncio.Event().wait()
 
 
+@tool(external=True)
+def ask_user(order: str) -> str:
+    raise NotImplementedError
+
+
+TOOLS = {"look_up": look_up, "refund": refund, "ship": ship, "ask_user": ask_user}
+
+
 def turn(request):
     last = getattr(list(request.history)[-1], "text", "")
-    return call(last, order="A1") if last in ("look_up", "refund", "ship") else "word " * 20
+    return call(last, order="A1") if last in TOOLS else "word " * 20
 
 
-support = Agent(ScriptedModel(turn, record=False), name="support", tools=[look_up, refund, ship])
+support = Agent(ScriptedModel(turn, record=False), name="support", tools=[*TOOLS.values()])
 AGENTS = [support, support.replace(name="billing"), support.replace(name="research")]
 
 
@@ -110,8 +119,8 @@ class Timings(defaultdict):
 
 def time_commands(timings: Timings, folder: Path, n: int) -> None:
     def fourfold(line: str, expected: int = 0, **values: object) -> None:
-        log, name = folder / "log", f"fourfold {line}".replace("{", "").replace("}", "")
-        with log.open("w") as file, redirect_stdout(file), redirect_stderr(file), timings.of(name):
+        name = f"fourfold {line}".replace("{", "").replace("}", "")
+        with captured(log := folder / "log"), timings.of(name):
             try:
                 command_line(line.format(**values).split())
             except SystemExit as end:
@@ -146,10 +155,11 @@ def time_commands(timings: Timings, folder: Path, n: int) -> None:
 
 
 async def waiting(agent: Agent, task: str) -> dict[str, str]:
-    """A run of Ana's that waits for an approval, or to be told whether `ship` happened."""
+    """A run of Ana's that waits for a person, or to be told whether `ship` happened."""
     async with agent.stream(task, owner="ana") as run:
         async for event in run:
             if isinstance(event, ActionStarted):
+                await asyncio.sleep(0.05)  # Until the tool has been entered.
                 run.cancel()
     result = await agent.resume(run.run_id, owner="ana", revive=True)
     return {"run_id": run.run_id, "approval_id": result.approvals[0].id}
@@ -178,6 +188,10 @@ async def time_routes(timings: Timings, http: aiohttp.ClientSession, agent: Agen
     decide = "POST /v1/runs/{run_id}/approvals/{approval_id}/"
     for answer in ("approve", "deny"):
         await send(decide + answer, {"mode": "wait"}, **await waiting(agent, "refund"))
+    await send("GET /v1/approvals")
+    question = await waiting(agent, "ask_user")
+    await send("POST /v1/runs/{run_id}/messages", {"text": "Soon, please."}, **question)
+    await send(decide + "answer", {"result": "Yes", "mode": "wait"}, **question)
     await send(
         decide + "settle", {"happened": True, "mode": "wait"}, **await waiting(agent, "ship")
     )
