@@ -26,7 +26,8 @@ async def critical_path(size: int, seed: int) -> float:
         finish.append(seconds + max((finish[need] for need in needs), default=0))
         params = {"step": n, "seconds": seconds}
         steps.append({"step_id": n, "action": "wait", "params": params, "dependencies": needs})
-    agent = Agent(ScriptedModel(json.dumps(steps), "done"), tools=[wait], strategy="plan-execute")
+    model = ScriptedModel(json.dumps(steps), "A summary, or the answer.", "The answer.")
+    agent = Agent(model, tools=[wait], strategy="plan-execute")
     started = time.perf_counter()
     result = await agent.run("Run the graph")
     elapsed = time.perf_counter() - started

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from clock import instantly
@@ -250,3 +251,26 @@ async def test_an_interrupted_call_keeps_its_key_although_another_branch_succeed
     await cut_short(agent, lambda: till.charges)
     await agent.replace(strategy=racing(1, 0)).resume("r")
     assert till.keys == till.keys[:1] * 3
+
+
+@instantly
+async def test_a_write_that_waits_for_its_turn_heeds_a_question_asked_about_it_meanwhile():
+    till, needs_approval = Till(), iter([False, True])
+
+    @tool(effect="write")
+    async def slow() -> None:
+        await asyncio.sleep(2)
+
+    async def asking(made, delay, ctx):
+        await asyncio.sleep(delay)
+        return await ctx.ask(Act(call=made))
+
+    async def strategy(ctx):
+        calls = (call("slow"), 0), (CHARGE, 0.5), (CHARGE, 1)
+        await ctx.gather([partial(asking, *each) for each in calls])
+
+    async def is_risky(order):
+        return next(needs_approval)
+
+    agent = Agent(playing(), tools=[slow, till.tool(approval=is_risky)], strategy=strategy)
+    assert ((await agent.run("Go")).reason, till.charges) == ("approval", [])

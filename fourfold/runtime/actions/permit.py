@@ -176,12 +176,29 @@ class _Permit:
                 return await guarding.refuse(ctx, tool, call.key, made, why)
         if seen := self._repeat(call, has_lock=False):
             return seen
-        if tool and (tool.approval or run.state.approvals.asked):
-            seen = await people.consent(ctx, tool, made, call.meanings[0])
+        if not any([own.outcome == "running" for own in call.own]):  # That may make it needless.
+            seen = await self._consent(call)
         is_a_question = tool and tool.external and self.effect == "read"
         if seen is None and ctx.paused and not is_a_question:
             raise Waiting
         return seen
+
+    async def _late_objection(self, call: _Call) -> Observation | None:
+        """While a write waited for its turn, another branch may have made it, or asked about it."""
+        while True:
+            self._name(call)
+            if seen := self._repeat(call, has_lock=True):
+                return seen
+            if call.questions == len(self._ctx.run.state.approvals.asked):
+                return None
+            if seen := await self._consent(call):
+                return seen
+
+    async def _consent(self, call: _Call) -> Observation | None:
+        call.questions = len(self._ctx.run.state.approvals.asked)
+        if call.tool and (call.tool.approval or call.questions):
+            return await people.consent(self._ctx, call.tool, call.request.call, call.meanings[0])
+        return None
 
     def _check_is_only_question(self, made: ToolCall) -> None:
         """An outside answer belongs to the request, so another call would be given it too."""
@@ -273,8 +290,7 @@ class _Permit:
                 if not await ctx.run.threads_ended(tool.timeout):
                     text = "Not run: an earlier call that timed out is still running."
                     return Observation(call=call.request.call, status="refused", text=text)
-                self._name(call)  # Another branch may have made this write meanwhile.
-                if seen := self._repeat(call, has_lock=True):
+                if seen := await self._late_objection(call):
                     return seen
             ctx.run.pausing |= effect == "write" and not ctx.run.has_time_for(tool.timeout)
             if ctx.run.pausing and not ctx.finishing:
@@ -320,6 +336,8 @@ class _Call:
     key: str = NO_SUCH_TOOL
     own: Sequence[Action] = ()
     """The starts of this tool that this very request has already made."""
+    questions: int | None = None
+    """How many the run had asked when this call was last found to have consent."""
 
 
 async def _collected(begun: Begun, call: ToolCall) -> Observation:
