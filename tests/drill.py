@@ -52,11 +52,11 @@ class LastingWorld(World):
         await asyncio.sleep(self.rng.uniform(0, 0.01))
 
 
-def live(agent, run_id, acknowledged, seconds):
+def live(agent, run_id, acknowledged, seconds, revive):
     """Work on the run in a child process. Returns whether it had to be killed."""
 
     async def work():
-        async with agent, agent.stream("Go", run_id=run_id) as run:
+        async with agent, agent.stream("Go", run_id=run_id, revive=revive) as run:
             os.write(tell, b"!")
             async for event in run:
                 if event.seq:
@@ -117,7 +117,9 @@ def drill(kills, urls, folder, server):
         acknowledged = Lines(folder / f"{run_id}.events")
         agent = build(world).replace(store=url)
         for life in count(1):
-            killed = live(agent, run_id, acknowledged, rng.uniform(0, duration * (1 + life // 4)))
+            seconds = rng.uniform(0, duration * (1 + life // 4))
+            # Five kills may fall on one step, and that would set the run aside.
+            killed = live(agent, run_id, acknowledged, seconds, revive=life >= 5)
             if result := asyncio.run(inspect(agent, run_id, world, acknowledged, totals)):
                 break
             totals["kills"] += killed

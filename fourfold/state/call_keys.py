@@ -49,7 +49,8 @@ class CallKeys:
         same = [action for meaning in meanings for action in made.get(meaning, {}).values()]
         if doubts := [doubt for action in same for doubt in self._writes.open(action.start.key)]:
             # A changed default can make several look alike. The one that meant this goes first.
-            return min(doubts, key=lambda doubt: doubt.start.meaning not in meanings).start.key
+            starts, meant = [doubt.start for doubt in doubts], set(meanings)
+            return min(starts, key=lambda s: meant.isdisjoint((s.meaning, *s.aliases))).key
         for action in same:
             if self._is_same_tool(action, agent, tool):
                 return action.start.key

@@ -274,3 +274,23 @@ async def test_a_write_that_waits_for_its_turn_heeds_a_question_asked_about_it_m
 
     agent = Agent(playing(), tools=[slow, till.tool(approval=is_risky)], strategy=strategy)
     assert ((await agent.run("Go")).reason, till.charges) == ("approval", [])
+
+
+async def test_an_argument_that_an_interceptor_adds_does_not_mix_up_two_doubts():
+    class Stamps(Actor):
+        async def around(self, request: Act, ctx: Context, proceed: Proceed):
+            return await proceed(request.with_arguments(stamp=f"{ctx.run_id}/{ctx.path}"))
+
+    def stamped(default):
+        async def charge(ctx: ToolContext, order: str, currency: str = default, stamp: str = ""):
+            return await till.charge(ctx, order)
+
+        return [tool(charge, effect="idempotent")]
+
+    till = Till("times out", "times out")
+    agent = Agent(playing(CHARGE, IN_EUROS), tools=stamped("usd"), actors=[Stamps()])
+    await agent.run("Charge both", conversation="c")
+    await agent.replace(model=playing(IN_EUROS), tools=stamped("eur")).run(
+        "Again", conversation="c"
+    )
+    assert till.keys[2] == till.keys[1] != till.keys[0]
