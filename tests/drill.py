@@ -22,6 +22,9 @@ from scenarios import SCENARIOS, World, essence
 
 from fourfold import Event
 
+SET_ASIDE = "The run was set aside"
+"""That happens when five kills fall on one step. The drill then revives it."""
+
 
 class Lines:
     """A list that is a file."""
@@ -56,7 +59,8 @@ def live(agent, run_id, acknowledged, seconds, revive):
     """Work on the run in a child process. Returns whether it had to be killed."""
 
     async def work():
-        async with agent, agent.stream("Go", run_id=run_id, revive=revive) as run:
+        task = None if revive else "Go"
+        async with agent, agent.stream(task, run_id=run_id, revive=revive) as run:
             os.write(tell, b"!")
             async for event in run:
                 if event.seq:
@@ -68,9 +72,10 @@ def live(agent, run_id, acknowledged, seconds, revive):
     if not (child := os.fork()):
         try:
             asyncio.run(work())
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
+        except BaseException as error:
+            if SET_ASIDE not in str(error):
+                traceback.print_exc()
+                os._exit(1)
         os._exit(0)
     os.close(tell)
     os.read(hear, 1)
@@ -115,12 +120,13 @@ def drill(kills, urls, folder, server):
         duration = time.perf_counter() - started + 0.03
         world = LastingWorld(run_id, folder, wire)
         acknowledged = Lines(folder / f"{run_id}.events")
-        agent = build(world).replace(store=url)
+        agent, is_set_aside = build(world).replace(store=url), False
         for life in count(1):
             seconds = rng.uniform(0, duration * (1 + life // 4))
-            # Five kills may fall on one step, and that would set the run aside.
-            killed = live(agent, run_id, acknowledged, seconds, revive=life >= 5)
-            if result := asyncio.run(inspect(agent, run_id, world, acknowledged, totals)):
+            killed = live(agent, run_id, acknowledged, seconds, revive=is_set_aside)
+            result = asyncio.run(inspect(agent, run_id, world, acknowledged, totals))
+            is_set_aside = bool(result and SET_ASIDE in result.detail)
+            if result and not is_set_aside:
                 break
             totals["kills"] += killed
             totals["kills over the wire"] += bool(killed and wire)

@@ -15,6 +15,7 @@ from fourfold.messages import (
     Cleared,
     Decided,
     Event,
+    Halted,
     Inherited,
     Meta,
     Noted,
@@ -87,7 +88,8 @@ class RunState:
                 self.crashes, self.forgiven, self._is_suspect = 0, 0, False
                 if not isinstance(entry, Observation | Noted):
                     self.turn += 1
-                    self.writes.next_turn(meta.attempt)
+                    if not isinstance(entry, Halted):  # Nobody has thought about anything.
+                        self.writes.next_turn(meta.attempt)
             self.unanswered.pop(meta.path, None)
             if self.approvals.unreached:
                 self.approvals.reach(meta.path)

@@ -23,6 +23,7 @@ from fourfold import (
     Verifier,
     tool,
 )
+from fourfold.messages import Think
 from fourfold.stores import MemoryStore
 from fourfold.strategies import LATS
 from fourfold.testing import call
@@ -294,3 +295,30 @@ async def test_an_argument_that_an_interceptor_adds_does_not_mix_up_two_doubts()
         "Again", conversation="c"
     )
     assert till.keys[2] == till.keys[1] != till.keys[0]
+
+
+async def test_a_call_that_waited_on_a_doubt_is_not_made_once_another_branch_has_settled_it():
+    is_late = asyncio.Event()
+
+    async def settles_and_thinks(ctx):
+        await ctx.ask(Act(call=CHARGE))
+        await ctx.ask(Think(history=ctx.history, use_tools=False))
+        is_late.set()
+
+    async def comes_later(ctx):
+        if answered:
+            await is_late.wait()
+        await ctx.ask(Act(call=CHARGE))
+
+    async def strategy(ctx):
+        await ctx.gather([settles_and_thinks, comes_later])
+        return "done"
+
+    till, answered = Till("times out"), False
+    agent = Agent(playing(CHARGE), tools=[till.tool()])
+    await agent.run("Charge A1", conversation="c")
+    agent = agent.replace(model=playing(), strategy=strategy)
+    for question in (await agent.run("Again", conversation="c", run_id="r")).approvals:
+        await agent.settle("r", question.id, happened=True)
+    answered = True
+    assert ((await agent.resume("r")).status, till.charges) == ("completed", ["A1"])

@@ -255,11 +255,17 @@ class _Permit:
                 "Read the current state, or report that a person must check."
             )
             return Observation(call=made, status="refused", text=text)
-        earlier = self._writes.to_hold(call.key, ctx.path, ctx.attempt_id)
+        earlier = self._awaited(call) or self._writes.to_hold(call.key, ctx.path, ctx.attempt_id)
         # A search puts back only what it changed itself.
         if not earlier or call.request.again or (ctx.rehearsal and not earlier.is_inherited):
             return None
         return _held(made, earlier)
+
+    def _awaited(self, call: _Call) -> Action | None:
+        """An earlier turn's write that this request waited to hear of, and that did happen."""
+        question = self._ctx.run.state.approvals.unreached.get(self._ctx.path)
+        applied = question and question.kind == "unknown_outcome" and self._writes.applied(call.key)
+        return applied if applied and applied.is_inherited else None
 
     async def _make(self, call: _Call) -> Observation:
         ctx, tool = self._ctx, call.tool
