@@ -17,7 +17,7 @@ from fourfold.models.base import Model, ModelRequest, Reply
 from fourfold.runtime.boundary.ask import ask, remember
 from fourfold.runtime.boundary.position import Position
 from fourfold.runtime.boundary.spending import complete
-from fourfold.runtime.boundary.stops import Abandoned, Halt, Stop, Waiting
+from fourfold.runtime.boundary.stops import Abandoned, Halt, HandedOff, Stop, Waiting
 from fourfold.runtime.output_type import OutputType
 from fourfold.state.budget import Limits
 from fourfold.state.wording import changes_made
@@ -281,7 +281,8 @@ class Group(Generic[T]):
                 continue
             for paused in [n for n, other in self._running.items() if other in waiting]:
                 self._finished.put_nowait(paused)
-            if not isinstance(task.exception(), Stop):  # A resume must come to a stop here too.
+            # These two come again on resume, and must then come at the same place.
+            if not isinstance(task.exception(), Stop | HandedOff):
                 task.result()
             return Noted(value=name)
         raise Waiting if waiting else FourfoldError("next() was called with no branch running")

@@ -1,6 +1,7 @@
 """A process dies after its strategy was stopped, and before the run's end is stored."""
 
 import asyncio
+import json
 from functools import partial
 
 from clock import instantly
@@ -56,3 +57,23 @@ async def test_a_search_that_ran_out_of_time_can_go_on():
     assert (await agent.run("Go", run_id="r", limits=Limits(seconds=1))).reason == "time_limit"
     result = await (await without_its_end(agent)).resume("r", limits=Limits(seconds=60))
     assert (result.output, len(result.tree.nodes)) == ("Found.", 3)
+
+
+@instantly
+async def test_a_plan_that_was_handed_off_starts_no_further_step():
+    made = []
+
+    @tool(effect="write")
+    async def ship() -> None:
+        made.append("ship")
+
+    steps = [
+        {"step_id": "look", "action": "look", "params": {"seconds": 5}},
+        {"step_id": "pass", "action": "billing"},
+        {"step_id": "ship", "action": "ship", "dependencies": ["look"]},
+    ]
+    tools = [look, ship, Agent(ScriptedModel("Paid."), name="billing").as_handoff()]
+    agent = Agent(ScriptedModel(json.dumps(steps)), tools=tools, strategy="plan-execute")
+    await agent.run("Go", run_id="r")
+    result = await (await without_its_end(agent)).resume("r")
+    assert (result.output, made) == ("Paid.", [])
