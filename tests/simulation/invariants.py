@@ -157,7 +157,11 @@ class Referee:
         ]
         same = [q for q in asked if plain(q.arguments) == plain(call.start.call.arguments)]
         if is_needed or any(question.place == call.place for question in asked):
-            is_approved = any(q.answer and q.place == call.place for q in same)
+            # A deploy that drops the need for approval may drop an interceptor's stamp too.
+            ignored = {} if is_needed else {"stamp": ""}
+            made = plain(call.start.call.arguments) | ignored
+            granted = [q for q in asked if q.answer and q.place == call.place]
+            is_approved = any(plain(q.arguments) | ignored == made for q in granted)
             self.expect(is_approved, 2, f"{call} was not approved")
             return
         entered = max(e.seq for e in self.journals[call.place[0]] if isinstance(e, RunEntered))
