@@ -40,6 +40,7 @@ SETTINGS = hypothesis.settings(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 LONGEST_RUN = 3600
+OTHER_CHARGE = "), where charge("
 
 
 def some(values, least=0, most=None):
@@ -79,6 +80,8 @@ class Simulation(RuleBasedStateMachine):
         self.run_id = self.state = None
         self.open_questions = []
         self.turns = 0
+        self.has_changed_caps = False
+        """Then `order` asks for another charge than the one that it had begun."""
         self.epochs = {}
         """Of each run, when it was last judged."""
 
@@ -187,6 +190,9 @@ class Simulation(RuleBasedStateMachine):
     )
     def deploy(self, change, currency):
         self.world.currency = currency
+        if (new := change.get("interceptors")) is not None:
+            olds = [setup.interceptors for setup in self.setups.values() if setup]
+            self.has_changed_caps |= any(("Caps" in old) != ("Caps" in new) for old in olds)
         self.setups = {name: old and replace(old, **change) for name, old in self.setups.items()}
         vars(self).pop("agent", None)
 
@@ -249,6 +255,7 @@ class Simulation(RuleBasedStateMachine):
             (isinstance(error, StoreError) and kind in STORE_TROUBLE)
             or (kind == "shutdown" and "can be resumed" in str(error))
             or (isinstance(error, ReplayError | ConfigurationError) and self.has_lacked_tools)
+            or (self.has_changed_caps and OTHER_CHARGE in str(error))
         )
         self.referee.expect(is_excused, 3, f"the run raised {error!r}")
 
