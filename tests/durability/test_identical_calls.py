@@ -322,3 +322,17 @@ async def test_a_call_that_waited_on_a_doubt_is_not_made_once_another_branch_has
         await agent.settle("r", question.id, happened=True)
     answered = True
     assert ((await agent.resume("r")).status, till.charges) == ("completed", ["A1"])
+
+
+async def test_a_write_that_happened_stands_for_every_try_of_an_interceptor_that_rewrites_it():
+    class RewritesAndRepeats(Actor):
+        async def around(self, request: Act, proceed: Proceed):
+            await proceed(request.with_arguments(order="a1"))
+            return await proceed(request.with_arguments(order="a1"))
+
+    till = Till("hangs")
+    agent = Agent(playing(CHARGE), tools=[till.tool()])
+    await cut_short(agent, lambda: till.charges)
+    await agent.settle("r", (await agent.resume("r")).approvals[0].id, happened=True)
+    result = await agent.replace(actors=[RewritesAndRepeats()]).resume("r")
+    assert (result.status, till.charges) == ("completed", ["A1"])

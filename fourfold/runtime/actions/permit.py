@@ -243,8 +243,9 @@ class _Permit:
         ctx, made = self._ctx, call.request.call
         for action in call.own:  # One request makes a write once, however often it is passed on.
             start = action.start
-            is_this = self._is_alike(start.call, made)
-            if action.outcome == "ok" and (is_this or start.seq not in self._reported):
+            told = self._reported.get(start.seq)  # Since a deploy, it may stand for another call.
+            is_this = not told or any(self._is_alike(c, made) for c in (start.call, told.call))
+            if action.outcome == "ok" and is_this:
                 lost = Observation(call=made, text=_RESULT_LOST, verification=action.verification)
                 return self._reported.setdefault(start.seq, lost)
         if doubt := self._doubt(call):
