@@ -336,3 +336,21 @@ async def test_a_write_that_happened_stands_for_every_try_of_an_interceptor_that
     await agent.settle("r", (await agent.resume("r")).approvals[0].id, happened=True)
     result = await agent.replace(actors=[RewritesAndRepeats()]).resume("r")
     assert (result.status, till.charges) == ("completed", ["A1"])
+
+
+async def test_two_edits_to_the_same_call_are_one_call_whatever_a_new_interceptor_adds():
+    class Stamps(Actor):
+        async def around(self, request: Act, ctx: Context, proceed: Proceed):
+            return await proceed(request.with_arguments(stamp=ctx.path))
+
+    @tool(effect="write", approval=True)
+    async def charge(ctx: ToolContext, order: str, stamp: str = ""):
+        return await till.charge(ctx, order)
+
+    till = Till("times out")
+    agent = Agent(playing([CHARGE, CHARGE]), tools=[charge])
+    await agent.run("Charge A1", run_id="r")
+    agent = agent.replace(actors=[Stamps()])
+    for question in (await agent.resume("r")).approvals:
+        await agent.approve("r", question.id, arguments=question.arguments | {"order": "B2"})
+    assert ((await agent.resume("r")).status, till.charges) == ("completed", ["B2"])

@@ -47,10 +47,13 @@ async def edited(ctx: Context, request: Act) -> tuple[Act, Edit]:
             }
             note = f"A person changed these arguments first: {shorten(canonical(changes), 4000)}"
             if question.tool == request.call.name:  # Interceptors add theirs again, as theirs.
-                first = approvals.at(ctx.path)[0].arguments
-                added = {name for name in first if first[name] == edit.get(name)}
-                added -= request.call.arguments.keys()
-                edit = {name: value for name, value in edit.items() if name not in added}
+                kept = request.call.arguments.keys() | {
+                    name
+                    for asked in approvals.at(ctx.path)
+                    for name, value in (approvals.edit(asked) or {}).items()
+                    if (name, value) not in asked.arguments.items()
+                }
+                edit = {name: value for name, value in edit.items() if name in kept}
             request = request.but(call=request.call.but(arguments=edit))
             return request, Edit(note, approvals.decided[question.id].seq)
     return request, UNEDITED
