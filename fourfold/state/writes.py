@@ -25,7 +25,7 @@ class Write:
 
 
 class Told(NamedTuple):
-    """A result that a model was given. The whole `Observation` would take ten times the memory."""
+    """A result that a model was given. A run keeps one for each write, so it is kept small."""
 
     text: str
     is_json: bool

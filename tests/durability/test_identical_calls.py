@@ -31,6 +31,11 @@ from fourfold.testing import call
 IN_DOLLARS, IN_EUROS = (call("charge", order="A1", currency=c) for c in ("usd", "eur"))
 
 
+class Stamps(Actor):
+    async def around(self, request: Act, ctx: Context, proceed: Proceed):
+        return await proceed(request.with_arguments(stamp=f"{ctx.run_id}/{ctx.path}"))
+
+
 def by_default(till, default, effect="idempotent", **options):
     async def charge(ctx: ToolContext, order: str, currency: str = default):
         return await till.charge(ctx, f"{order} in {currency}")
@@ -278,10 +283,6 @@ async def test_a_write_that_waits_for_its_turn_heeds_a_question_asked_about_it_m
 
 
 async def test_an_argument_that_an_interceptor_adds_does_not_mix_up_two_doubts():
-    class Stamps(Actor):
-        async def around(self, request: Act, ctx: Context, proceed: Proceed):
-            return await proceed(request.with_arguments(stamp=f"{ctx.run_id}/{ctx.path}"))
-
     def stamped(default):
         async def charge(ctx: ToolContext, order: str, currency: str = default, stamp: str = ""):
             return await till.charge(ctx, order)
@@ -339,10 +340,6 @@ async def test_a_write_that_happened_stands_for_every_try_of_an_interceptor_that
 
 
 async def test_two_edits_to_the_same_call_are_one_call_whatever_a_new_interceptor_adds():
-    class Stamps(Actor):
-        async def around(self, request: Act, ctx: Context, proceed: Proceed):
-            return await proceed(request.with_arguments(stamp=ctx.path))
-
     @tool(effect="write", approval=True)
     async def charge(ctx: ToolContext, order: str, stamp: str = ""):
         return await till.charge(ctx, order)
