@@ -14,7 +14,7 @@ from fourfold.messages import Act, Reflect, Setup, Think, Verify, Work
 from fourfold.models import resolve_model
 from fourfold.models.base import Model, NoModel
 from fourfold.runtime.actions.guardrails import Guardrails, hold_back
-from fourfold.runtime.actions.permit import safeguard
+from fourfold.runtime.actions.safeguard import safeguard
 from fourfold.runtime.actors import Executor, Planner, Reflector, Verifier
 from fourfold.runtime.bus.routing import Actor, Bus, Safeguard
 from fourfold.runtime.output_type import OutputType

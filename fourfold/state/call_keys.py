@@ -13,7 +13,6 @@ from fourfold.tools import Tool
 
 FindTool = Callable[[str, str], Tool | None]
 """From an agent's name in the journal and a tool's name to that tool as it is today."""
-NO_SUCH_TOOL = "?"
 
 
 def spelled_key(agent: str, tool: Tool, call: ToolCall) -> str:
@@ -44,16 +43,17 @@ class CallKeys:
         self._read_up_to: dict[Tool, int] = {}
         self._approved: dict[tuple[Tool, str, bool], str] = {}
 
-    def key(self, agent: str, tool: Tool, call: ToolCall, meanings: tuple[str, ...]) -> str:
+    def twins(self, agent: str, tool: Tool, call: ToolCall, meanings: tuple[str, ...]) -> list[str]:
+        """The keys of all earlier writes that may be this call, or else a key of its own. Those in
+        doubt come first, and of them the one that meant this when it was made."""
         made = self._earlier(tool) if self._writes.actions else {}
         same = [action for meaning in meanings for action in made.get(meaning, {}).values()]
-        if doubts := [doubt for action in same for doubt in self._writes.open(action.start.key)]:
-            # A changed default can make several look alike. The one that meant this goes first.
-            starts, meant = [doubt.start for doubt in doubts], set(meanings)
-            return min(starts, key=lambda s: meant.isdisjoint((s.meaning, *s.aliases))).key
-        for action in same:
-            if self._is_same_tool(action, agent, tool):
-                return action.start.key
+        starts = [doubt.start for action in same for doubt in self._writes.open(action.start.key)]
+        starts.sort(key=lambda start: {start.meaning, *start.aliases}.isdisjoint(meanings))
+        starts += [action.start for action in same if self._is_same_tool(action, agent, tool)]
+        return [start.key for start in starts] or [self._new_key(agent, tool, call, meanings)]
+
+    def _new_key(self, agent: str, tool: Tool, call: ToolCall, meanings: tuple[str, ...]) -> str:
         known = (self._asked.get((agent, meaning)) for meaning in meanings)
         key = next(filter(None, known), None) or spelled_key(agent, tool, call)
         # Of an earlier turn's write, format 1 has only the key.

@@ -152,6 +152,8 @@ class RunState:
 
     def _asked(self, entry: Approval) -> None:
         self.approvals.ask(entry)
+        if entry.kind == "unknown_outcome":
+            self.writes.wait(entry.meta.path)
 
     def _decided(self, entry: Decided) -> None:
         self.approvals.decided[entry.id] = entry

@@ -68,10 +68,15 @@ class Writes:
     _changed: dict[str, int] = field(default_factory=dict)
     """The number of the latest new change by each attempt, or by one inside it."""
     _turns: dict[str, int] = field(default_factory=dict)
+    _waited: set[str] = field(default_factory=set)
 
     def next_turn(self, attempt: str) -> None:
         """The attempt has had time to think about what it was told."""
         self._turns[attempt] = self._turns.get(attempt, 0) + 1
+
+    def wait(self, path: str) -> None:
+        """A request waits to hear how a write ended, so it was made without knowing."""
+        self._waited.add(path)
 
     def _hold(self, action: Action, attempt: str) -> None:
         action.held[attempt] = self._turns.get(attempt, 0)
@@ -200,6 +205,8 @@ class Writes:
         earlier = self.applied(key)
         if earlier is None or earlier.start.effect != "write" or earlier in self.at(path):
             return None
+        if earlier.is_inherited and path in self._waited:
+            return earlier
         if attempt in earlier.held and earlier.held[attempt] < self._turns.get(attempt, 0):
             return None
         if earlier.verification == "failed" or not earlier.told:

@@ -220,17 +220,26 @@ async def test_an_edit_that_keeps_an_interceptors_argument_hides_no_repeat():
     assert ([seen.status for seen in observations(result)], made) == (["unknown", "refused"], [50])
 
 
-@pytest.mark.parametrize("effect", ["write", "idempotent"])
-async def test_an_edit_of_a_call_that_had_begun_before_is_a_new_call(effect):
-    till = Till("hangs")
-    first = Agent(playing(CHARGE), tools=[till.tool(effect=effect)])
+async def begun_before_it_needed_approval(till):
+    first = Agent(playing(CHARGE), tools=[till.tool(effect="idempotent")])
     await cut_short(first, lambda: till.charges)
-    agent = first.replace(tools=[till.tool(effect=effect, approval=True)], store=first.store)
+    agent = first.replace(tools=[till.tool(effect="idempotent", approval=True)])
     (question,) = (await agent.resume("r", revive=True)).approvals
-    if effect == "write":
-        await agent.settle("r", question.id, happened=False)
-        (question,) = (await agent.resume("r")).approvals
-    await agent.approve("r", question.id, arguments={"order": "B2"})
-    result = await agent.resume("r")
-    assert (result.status, till.charges, len(set(till.keys))) == ("completed", ["A1", "B2"], 2)
-    assert [write.outcome for write in result.writes][-1] == "ok"
+    return agent, question
+
+
+async def test_a_call_that_had_begun_can_be_approved_but_not_changed():
+    till = Till("hangs")
+    agent, question = await begun_before_it_needed_approval(till)
+    with pytest.raises(ConfigurationError, match="order cannot be changed"):
+        await agent.approve("r", question.id, arguments={"order": "B2"})
+    await agent.approve("r", question.id)
+    assert (await agent.resume("r")).status == "completed"
+    assert (till.charges, len(set(till.keys))) == (["A1", "A1"], 1)
+
+
+async def test_the_denial_of_a_call_that_had_begun_says_that_it_may_have_been_applied():
+    agent, question = await begun_before_it_needed_approval(Till("hangs"))
+    await agent.deny("r", question.id)
+    (seen,) = observations(await agent.resume("r"))
+    assert seen.status == "denied" and "may have been applied" in seen.content

@@ -351,3 +351,16 @@ async def test_two_edits_to_the_same_call_are_one_call_whatever_a_new_intercepto
     for question in (await agent.resume("r")).approvals:
         await agent.approve("r", question.id, arguments=question.arguments | {"order": "B2"})
     assert ((await agent.resume("r")).status, till.charges) == ("completed", ["B2"])
+
+
+async def test_a_call_is_held_if_any_earlier_call_that_it_may_be_has_happened():
+    till = Till("times out", "times out")
+    agent = Agent(playing(CHARGE, IN_EUROS), tools=by_default(till, "usd", "write"))
+    await agent.run("Charge both", conversation="c")
+    agent = agent.replace(model=playing([IN_EUROS, CHARGE]), tools=by_default(till, "eur", "write"))
+    result = await agent.run("Again", conversation="c", run_id="r")
+    while result.status == "waiting":
+        for question in result.approvals:
+            await agent.settle("r", question.id, happened="currency" in question.arguments)
+        result = await agent.resume("r")
+    assert (result.status, till.charges) == ("completed", ["A1 in usd", "A1 in eur"])

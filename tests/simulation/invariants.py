@@ -181,9 +181,8 @@ class Referee:
             self.expect(any(q.is_open for q in awaited), 3, "the run waits, and nobody can answer")
 
     def _approved_calls_reached(self, result):
-        """Each one ran, or whoever asked for it, or for the work around it, was told."""
-        told = [e.meta.path for e in result.events if isinstance(e, Observation)]
-        told += [call.place[1] for call in self.world.calls if call.place[0] == result.run_id]
+        """Each one began, or whoever asked for it, or for the work around it, was told."""
+        told = [e.meta.path for e in result.events if isinstance(e, Observation | ActionStarted)]
         around = [e.meta.path for e in result.all(Halted)]
         around += [e.meta.path for e in result.all(Observation) if "approved" in e.content]
         latest = {q.place: q for q in self.questions.values() if not q.about}

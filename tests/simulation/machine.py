@@ -168,7 +168,8 @@ class Simulation(RuleBasedStateMachine):
             elif question.asked.kind == "external":
                 await self.agent.answer(*ids, self.referee.dialogue.new_answer(question.place))
             else:
-                edit = {"amount": self.world.dice.choice((1, 2, 3))} if yes == "edit" else None
+                is_edited = yes == "edit" and question.asked.editable != ()
+                edit = {"amount": self.world.dice.choice((1, 2, 3))} if is_edited else None
                 edit = edit and question.asked.arguments | edit
                 await self.agent.approve(*ids, arguments=edit)
                 question.edit = edit

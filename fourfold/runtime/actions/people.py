@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from fourfold.history import ToolCall
 from fourfold.messages import Act, ActionEnded, Approval, Decided, Observation
@@ -20,21 +20,12 @@ from fourfold.support.values import canonical, digest, shorten
 from fourfold.tools import Tool
 
 _LOST = "The call was interrupted and its result is lost, but"
+_EARLIER_TRY = "An earlier try of this call was interrupted and may have been applied."
 
 
-class Edit(NamedTuple):
-    note: str = ""
-    """What to tell the model."""
-    seq: int = 0
-    """What had begun before this entry was another call."""
-
-
-UNEDITED = Edit()
-
-
-async def edited(ctx: Context, request: Act) -> tuple[Act, Edit]:
-    """The call with the arguments that a person gave it. It goes through the interceptors like
-    any other, so an edit is no way round a policy."""
+async def edited(ctx: Context, request: Act) -> tuple[Act, str]:
+    """The call with the arguments that a person gave it, and a note for the model. It goes through
+    the interceptors like any other, so an edit is no way round a policy."""
     approvals, ctx.as_asked = ctx.run.state.approvals, request.fingerprint()
     for question in reversed(approvals.at(ctx.path)):
         await _decided(ctx, question)
@@ -54,9 +45,8 @@ async def edited(ctx: Context, request: Act) -> tuple[Act, Edit]:
                     if (name, value) not in asked.arguments.items()
                 }
                 edit = {name: value for name, value in edit.items() if name in kept}
-            request = request.but(call=request.call.but(arguments=edit))
-            return request, Edit(note, approvals.decided[question.id].seq)
-    return request, UNEDITED
+            return request.but(call=request.call.but(arguments=edit)), note
+    return request, ""
 
 
 async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Observation | None:
@@ -85,10 +75,21 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
         tool=call.name,
         arguments=call.arguments,
         approver=tool.approver,
-        editable=tool.editable,
+        # What the journal has of a call that had begun belongs to these arguments.
+        editable=() if ctx.path in ctx.run.state.unanswered else tool.editable,
     )
     decided = await _decided(ctx, question) or await _wait_for(ctx, question)
-    return None if decided.yes else _denied(call, decided)
+    if decided.yes:
+        return None
+    is_in_doubt = any(own.may_have_happened for own in ctx.run.state.writes.at(ctx.path))
+    return _denied(call, decided).but(notes=(_EARLIER_TRY,) if is_in_doubt else ())
+
+
+def is_out(ctx: Context, call: ToolCall) -> bool:
+    """Whether this call has been handed out, and its answer is still to be taken."""
+    if not (asked := ctx.run.state.approvals.unreached.get(ctx.path)):
+        return False
+    return (asked.kind, asked.tool, asked.meta.identity) == ("external", call.name, ctx.as_asked)
 
 
 async def outside_answer(ctx: Context, tool: Tool | None, call: ToolCall) -> Observation:
@@ -146,7 +147,7 @@ async def recover(
     question = None if doubt.start.meaning else state.approvals.unreached.get(ctx.path)
     if not (question and question.kind == "unknown_outcome"):
         question = Approval(
-            id=_id(ctx, key, str(len(state.writes.at(ctx.path)))),
+            id=_id(ctx, key, doubt.start.meta.run_id, str(doubt.start.seq)),
             tool=made.name,
             arguments=made.arguments,
             kind="unknown_outcome",
@@ -156,7 +157,7 @@ async def recover(
     # After a deploy that changes what the arguments mean, the check would look for another call.
     can_check = tool and tool.check and doubt.start.meaning in ("", tool.meaning(made.arguments))
     is_found = not decided and can_check and (await confirm(ctx, made)).passed
-    if doubt.outcome != "unknown":
+    if state.writes.doubt(key) is not doubt:
         return None
     if is_found:
         await ctx.record(ActionEnded(key=key, outcome="ok", verification="verified"))

@@ -6,7 +6,8 @@ import asyncio
 from typing import Any
 
 from fourfold.errors import ReplayError
-from fourfold.messages import Act, Event, Halted, Noted, Observation, Request
+from fourfold.history import ToolCall
+from fourfold.messages import Act, ActionStarted, Event, Halted, Noted, Observation, Request
 from fourfold.messages.base import ancestors, is_within
 from fourfold.runtime.boundary.position import ActiveRun, Position
 from fourfold.runtime.boundary.stops import Abandoned
@@ -70,6 +71,18 @@ def differs(at: Position, event: Event, how: str) -> ReplayError:
 def is_replayed(run: ActiveRun, path: str) -> bool:
     """Whether replay has passed a recorded request, or one that it was asked inside."""
     return any(outer in run.replayed for outer in (path, *ancestors(path)))
+
+
+def check_is_same_call(at: Position, start: ActionStarted, asked: ToolCall, made: ToolCall) -> None:
+    """Where an earlier process had started a call, no other may take its place."""
+    before = start.asked or start.call
+    if not start.meaning and made is not asked:
+        asked = before.but(name=made.name)  # Format 1 has only the rewritten call.
+    tool = at.tools.get(asked.name)
+    meaning = tool.meaning if tool else dict
+    if before.name != asked.name or meaning(before.arguments) != meaning(asked.arguments):
+        how = f"the code now asks {describe_call(asked)}, where {describe_call(before)} had begun"
+        raise differs(at, start, how)
 
 
 async def check_not_skipped(at: Position, key: str) -> None:
