@@ -121,8 +121,8 @@ class Context(Position[Deps]):
         async def given() -> EventT:
             return event
 
-        at = self.child()  # A resume may have time left, and then asks for something else here.
-        return await remember(at.named("late") if self.out_of_time else at, type(event), given)
+        at = self.child()
+        return await remember(at.late() if self.out_of_time else at, type(event), given)
 
     async def remember(self, value: Any) -> Any:
         """A JSON value as it was when the run first came here."""

@@ -21,12 +21,12 @@ def spelled_key(agent: str, tool: Tool, call: ToolCall) -> str:
 
 
 def meanings_of(tool: Tool, made: ToolCall, asked: ToolCall) -> tuple[str, ...]:
-    """Of a call as it runs. If interceptors changed it, also as it was asked for, and as it runs
-    without the arguments that they added."""
+    """Of a call as it runs. If interceptors changed it, also without the arguments that they
+    added, and as it was asked for. The closest to what it does comes first."""
     forms = [made.arguments]
     if made is not asked and made.name == asked.name:
         given = {name: value for name, value in made.arguments.items() if name in asked.arguments}
-        forms += [asked.arguments, given]
+        forms += [given, asked.arguments]
     return tuple(dict.fromkeys(map(tool.meaning, forms)))
 
 

@@ -364,3 +364,20 @@ async def test_a_call_is_held_if_any_earlier_call_that_it_may_be_has_happened():
             await agent.settle("r", question.id, happened="currency" in question.arguments)
         result = await agent.resume("r")
     assert (result.status, till.charges) == ("completed", ["A1 in usd", "A1 in eur"])
+
+
+async def test_a_rewritten_call_takes_the_key_of_the_doubt_that_it_would_repeat():
+    class Redirects(Actor):
+        async def around(self, request: Act, proceed: Proceed):
+            return await proceed(request.with_arguments(order="A1"))
+
+    @tool(effect="idempotent")
+    async def charge(ctx: ToolContext, order: str, stamp: str = ""):
+        return await till.charge(ctx, order)
+
+    till, other = Till("times out", "times out"), call("charge", order="B2")
+    agent = Agent(playing(CHARGE, other), tools=[charge])
+    await agent.run("Charge both", conversation="c")
+    agent = agent.replace(model=playing(other), actors=[Redirects(), Stamps()])
+    await agent.run("Again", conversation="c")
+    assert till.keys[2] == till.keys[0] != till.keys[1]

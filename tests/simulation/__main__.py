@@ -5,8 +5,10 @@ import gc
 import logging
 import random
 import time
+from itertools import accumulate
+from multiprocessing import get_context
 
-from simulation.machine import batches
+from simulation.machine import play
 
 parser = argparse.ArgumentParser(description="Look for a history that breaks an invariant.")
 parser.add_argument("count", type=int, nargs="?", default=100_000)
@@ -18,8 +20,10 @@ gc.set_threshold(20_000)
 
 print(f"Playing {options.count} histories from seed {options.seed}.", flush=True)
 began = time.monotonic()
-for number, played in enumerate(batches(options.seed), 1):
-    if number % 200 == 0 or played >= options.count:
-        print(f"{played} histories held, in {time.monotonic() - began:.0f} s.", flush=True)
-    if played >= options.count:
-        break
+with get_context("fork").Pool() as pool:
+    seeds = range(options.seed, options.seed + options.count)
+    for number, played in enumerate(accumulate(pool.imap(play, seeds)), 1):
+        if number % 200 == 0 or played >= options.count:
+            print(f"{played} histories held, in {time.monotonic() - began:.0f} s.", flush=True)
+        if played >= options.count:
+            break

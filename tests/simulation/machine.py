@@ -4,7 +4,6 @@ To add one, write a `@rule` that calls the agent inside `self.process`.
 """
 
 import asyncio
-import itertools
 import random
 from contextlib import suppress
 from dataclasses import replace
@@ -291,23 +290,21 @@ class Simulation(RuleBasedStateMachine):
         self.loop.close()
 
 
-def batches(seed, machine=Simulation):
-    """Play a few histories for each seed from this one on. Yields how many were played so far."""
+def play(seed):
+    """A few histories. Returns how many, and raises if one breaks an invariant."""
     played = 0
 
     def counted():
         nonlocal played
         played += 1
-        return machine()
+        return Simulation()
 
-    for each in itertools.count(seed):
-        try:
-            run_state_machine_as_test(hypothesis.seed(each)(counted), settings=SETTINGS)
-        except Exception as error:
-            error.add_note(f"To see it again: make simulate COUNT=1 SEED={each}")
-            raise
-        played -= 1  # Each batch begins with the same, simplest one.
-        yield played
+    try:
+        run_state_machine_as_test(hypothesis.seed(seed)(counted), settings=SETTINGS)
+    except Exception as error:
+        error.add_note(f"To see it again: make simulate COUNT=1 SEED={seed}")
+        raise
+    return played - 1  # Each seed begins with the same, simplest one.
 
 
 def _line(event):

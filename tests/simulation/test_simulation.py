@@ -1,6 +1,7 @@
-from simulation.machine import batches
+from itertools import accumulate, count
+
+from simulation.machine import play
 
 
 def test_the_invariants_hold_in_120_histories():
-    """A batch raises at the first history that breaks one."""
-    assert any(played >= 120 for played in batches(seed=0))
+    assert any(played >= 120 for played in accumulate(map(play, count())))

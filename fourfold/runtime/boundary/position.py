@@ -210,6 +210,11 @@ class Position(ToolContext[Deps]):
         parent: Self = self._asks_as or self
         return parent._at(f"{parent.path}.{name}" if parent.path else name)
 
+    def late(self) -> Self:
+        """For what is done only because time ran out. A resume may have time left, and then asks
+        for something else in this place."""
+        return self.named("late")
+
     def ahead(self, name: str) -> Self:
         """A named position that belongs to the next request."""
         parent: Self = self._asks_as or self

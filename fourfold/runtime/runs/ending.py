@@ -127,8 +127,8 @@ async def partial_answer(ctx: Context, stop: Stop) -> str:
     """Never empty: what the strategy had, or the model's closing words, or a plain report."""
     if stop.reason == "refused" and ctx.seat.guardrails:
         return stop.detail
-    if stop.reason == "time_limit":  # It leaves no entry, so a resume may come further.
-        ctx = ctx.named("late")
+    if stop.reason == "time_limit":
+        ctx = ctx.late()
     text = await _best_words(ctx, stop)
     try:
         return text if text == stop.detail else await screened(ctx, text)
