@@ -23,9 +23,11 @@ class Approvals:
     _by_path: dict[str, list[Approval]] = field(default_factory=dict)
 
     def ask(self, approval: Approval) -> None:
-        if approval.id not in self.asked and approval.kind == "approval":
-            self._by_tool.setdefault(approval.tool, []).append(approval)
-            self._by_path.setdefault(approval.meta.path, []).append(approval)
+        if approval.kind == "approval":
+            if approval.id not in self.asked:
+                self._by_tool.setdefault(approval.tool, []).append(approval)
+            others = [other for other in self.at(approval.meta.path) if other.id != approval.id]
+            self._by_path[approval.meta.path] = [*others, approval]
         self.asked[approval.id] = self.unreached[approval.meta.path] = approval
         if all(other.id != approval.id for other in self.pending):
             self.pending.append(approval)
@@ -44,6 +46,7 @@ class Approvals:
         return self._by_tool.get(name, ())
 
     def at(self, path: str) -> Sequence[Approval]:
+        """The requests for consent to one call. The last one asked, or asked again, comes last."""
         return self._by_path.get(path, ())
 
     def edit(self, approval: Approval) -> Json | None:

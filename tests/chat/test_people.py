@@ -243,3 +243,24 @@ async def test_the_denial_of_a_call_that_had_begun_says_that_it_may_have_been_ap
     await agent.deny("r", question.id)
     (seen,) = observations(await agent.resume("r"))
     assert seen.status == "denied" and "may have been applied" in seen.content
+
+
+async def test_the_latest_edit_counts_although_it_answers_an_older_question():
+    class Redirects(Actor):
+        def __init__(self, to):
+            self.to = to
+
+        async def around(self, request: Act, proceed: Proceed):
+            order = request.call.arguments["order"]
+            return await proceed(request.with_arguments(order=self.to.get(order, order)))
+
+    async def edit(agent, order):
+        (question,) = (await agent.resume("r")).approvals
+        await agent.approve("r", question.id, arguments={"order": order})
+
+    till = Till()
+    agent = Agent(playing(CHARGE), tools=[till.tool(approval=True)])
+    await agent.run("Charge A1", run_id="r")
+    await edit(agent.replace(actors=[Redirects({"A1": "X"})]), "B2")
+    await edit(agent := agent.replace(actors=[Redirects({"B2": "A1"})]), "C3")
+    assert ((await agent.resume("r")).status, till.charges) == ("completed", ["C3"])
