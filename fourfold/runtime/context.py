@@ -6,12 +6,14 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic_core import to_jsonable_python
 
 from fourfold.errors import ConfigurationError, FourfoldError
-from fourfold.history import AssistantMessage, ChatMessage, History, Media, UserMessage
+from fourfold.history import AssistantMessage, ChatMessage, History, Media, ToolCall, UserMessage
 from fourfold.messages import Event, Noted, Request
 from fourfold.models.base import Model, ModelRequest, Reply
 from fourfold.runtime.boundary.ask import ask, remember
@@ -22,7 +24,7 @@ from fourfold.runtime.output_type import OutputType
 from fourfold.state.budget import Limits
 from fourfold.state.wording import changes_made
 from fourfold.support.lifecycle import settle
-from fourfold.support.values import encodable
+from fourfold.support.values import Json, encodable
 from fourfold.telemetry.sections import Section
 from fourfold.tools.callback import Deps
 
@@ -45,6 +47,7 @@ class Context(Position[Deps]):
     output: OutputType | None
     parameters: Mapping[str, Any]
     """The caller's named values, for templates."""
+    _validated: tuple[ToolCall, Json] | None = None
 
     @property
     def model(self) -> Model:
@@ -114,6 +117,18 @@ class Context(Position[Deps]):
         if self.spent is None:
             raise ConfigurationError("a strategy calls no model itself; it asks an actor")
         return complete(self, self.spent, model or self.seat.model, request)
+
+    def arguments_of(self, call: ToolCall) -> Json:
+        """The keywords for a call's tool. Its check gets equal ones, with any id that validation
+        made up. Raises `ValueError` for bad ones."""
+        if self._validated and self._validated[0] == call:
+            return deepcopy(self._validated[1])
+        tool = self.tools[call.name]
+        arguments = tool.validate(call.arguments)
+        if tool.check:
+            with suppress(Exception):  # What cannot be copied is validated anew.
+                self._validated = call, deepcopy(arguments)
+        return arguments
 
     async def publish(self, event: EventT) -> EventT:
         """Record an event and tell the subscribers, once however often the run is resumed."""

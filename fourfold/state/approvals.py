@@ -32,6 +32,10 @@ class Approvals:
         if all(other.id != approval.id for other in self.pending):
             self.pending.append(approval)
 
+    def begin(self, path: str, tool: str) -> None:
+        if path in self.unreached and self.unreached[path].tool == tool:
+            del self.unreached[path]
+
     def reach(self, path: str) -> None:
         """A request has its reply, so nothing waits there or inside it any more."""
         for approval in self.within(path):

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from itertools import chain
 
 from fourfold.history import ToolCall
 from fourfold.messages import Approval
 from fourfold.state.writes import Action, Writes
 from fourfold.support.values import Json, canonical, digest
 from fourfold.tools import Tool
+from fourfold.tools.meaning import may_be_alike
 
 FindTool = Callable[[str, str], Tool | None]
 """From an agent's name in the journal and a tool's name to that tool as it is today."""
+_UNREADABLE = "unreadable"
+"""In place of the meaning of a write whose arguments today's tool does not take."""
 
 
 def spelled_key(agent: str, tool: Tool, call: ToolCall) -> str:
@@ -27,7 +31,7 @@ def meanings_of(tool: Tool, made: ToolCall, asked: ToolCall) -> tuple[str, ...]:
     if made is not asked and made.name == asked.name:
         given = {name: value for name, value in made.arguments.items() if name in asked.arguments}
         forms += [given, asked.arguments]
-    return tuple(dict.fromkeys(map(tool.meaning, forms)))
+    return tuple(dict.fromkeys(chain.from_iterable(map(tool.meanings, forms))))
 
 
 class CallKeys:
@@ -48,6 +52,9 @@ class CallKeys:
         doubt come first, and of them the one that meant this when it was made."""
         made = self._earlier(tool) if self._writes.actions else {}
         same = [action for meaning in meanings for action in made.get(meaning, {}).values()]
+        for action in made.get(_UNREADABLE, {}).values():
+            if may_be_alike((action.start.asked or action.start.call).arguments, call.arguments):
+                same.append(action)
         starts = [doubt.start for action in same for doubt in self._writes.open(action.start.key)]
         starts.sort(key=lambda start: {start.meaning, *start.aliases}.isdisjoint(meanings))
         starts += [action.start for action in same if self._is_same_tool(action, agent, tool)]
@@ -77,6 +84,8 @@ class CallKeys:
                 is_recent = start.seq >= self._entered and not action.is_inherited
                 is_read = is_recent and self._find(start.meta.agent, tool.name) is tool
                 today = () if is_read else meanings_of(tool, start.call, start.asked or start.call)
+                if today and action.may_have_happened and not tool.accepts(start.call.arguments):
+                    today += (_UNREADABLE,)
                 for meaning in (start.meaning, *start.aliases, *today):
                     made.setdefault(meaning, {}).setdefault(start.key, action)
         self._read_up_to[tool] = len(actions)

@@ -75,6 +75,11 @@ class RunState:
     def usage(self) -> Usage:
         return self.spending[""].usage
 
+    def tools_begun(self, path: str) -> set[str]:
+        """By a request that has no reply yet. An interceptor can make it call several."""
+        starts = [self.unanswered.get(path), *[action.start for action in self.writes.at(path)]]
+        return {start.call.name for start in starts if start}
+
     def apply(self, entry: Event) -> None:
         meta = entry.meta
         if self._clock and meta.at and not isinstance(entry, RunEntered):
@@ -116,7 +121,7 @@ class RunState:
 
     def _started(self, entry: ActionStarted) -> None:
         self.unanswered[entry.meta.path] = entry
-        self.approvals.unreached.pop(entry.meta.path, None)
+        self.approvals.begin(entry.meta.path, entry.call.name)
         if entry.effect == "read":
             return
         if self._format == 1:  # It does not record that a person said "it did not happen".
@@ -153,10 +158,12 @@ class RunState:
     def _asked(self, entry: Approval) -> None:
         self.approvals.ask(entry)
         if entry.kind == "unknown_outcome":
-            self.writes.wait(entry.meta.path)
+            self.writes.mark_waiting(entry.meta.path)
 
     def _decided(self, entry: Decided) -> None:
         self.approvals.decided[entry.id] = entry
+        if entry.arguments is not None and (question := self.approvals.asked.get(entry.id)):
+            self.unanswered.pop(question.meta.path, None)  # It was begun for another call.
 
     def _ended(self, entry: RunEnded) -> None:
         self.spending[""].usage = entry.usage  # In format 1 it alone has what was cut short.

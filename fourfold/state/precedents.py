@@ -25,8 +25,8 @@ class Precedents(NamedTuple):
 def precedents(
     writes: Writes, path: str, attempt: str, name: str, tool: Tool | None, twins: Sequence[str]
 ) -> Precedents:
-    """`twins` are the keys of all that may be the same call, the closest first. After a deploy or
-    an interceptor's rewrite there can be several, and each one can stand in the way."""
+    """`twins` are the keys of all that may be the same call, as `CallKeys.twins` orders them: if
+    any is in doubt, the first is. Each of them can stand in the way."""
     own = [action for action in writes.at(path) if action.start.call.name == name]
     unfinished = [
         action.start.key
@@ -35,6 +35,7 @@ def precedents(
     ]
     keys = [*unfinished, *twins] or [NO_SUCH_TOOL]
     if doubt := writes.doubt(keys[0]):
+        # Since a deploy, its own start may be further from the call than another that is in doubt.
         is_harmless = tool and keys[0] == twins[0] and _is_harmless(doubt, tool)
         return Precedents(keys[0], own, None if is_harmless else doubt)
     for key in keys:

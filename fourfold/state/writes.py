@@ -74,7 +74,7 @@ class Writes:
         """The attempt has had time to think about what it was told."""
         self._turns[attempt] = self._turns.get(attempt, 0) + 1
 
-    def wait(self, path: str) -> None:
+    def mark_waiting(self, path: str) -> None:
         """A request waits to hear how a write ended, so it was made without knowing."""
         self._waited.add(path)
 
@@ -205,8 +205,9 @@ class Writes:
         earlier = self.applied(key)
         if earlier is None or earlier.start.effect != "write" or earlier in self.at(path):
             return None
-        if earlier.is_inherited and path in self._waited:
-            return earlier
+        for awaited in self.of(key) if path in self._waited else ():
+            if awaited.is_inherited and awaited.outcome == "ok":
+                return awaited
         if attempt in earlier.held and earlier.held[attempt] < self._turns.get(attempt, 0):
             return None
         if earlier.verification == "failed" or not earlier.told:

@@ -37,6 +37,13 @@ _ABOUT_IO = re.compile(
     "Timeout|TimedOut|Connect|Disconnect|Network|Transport|Gateway|Cancel|Unknown"
 )
 _REDIRECTING = ("resolve_redirects", "http_error_302")  # requests, urllib
+_TRY_COUNTERS = {
+    "anthropic": ("retries_taken", 0),
+    "openai": ("retries_taken", 0),
+    "botocore": ("attempts", 1),
+    "opensearchpy": ("attempt", 0),
+}
+"""Clients that retry and keep only a count: its variable, and that on the first try."""
 _LONGEST_CHAIN = 32
 
 
@@ -75,13 +82,18 @@ def _follows_a_write(error: BaseException, home: str) -> bool:
     """An HTTP client came to this error by a redirect or a retry, after a request that may have
     been applied. Where no answer came, only the client's frames still tell."""
     response = getattr(error, "response", None)
+    if isinstance(response, Mapping) and response.get("ResponseMetadata", {}).get("RetryAttempts"):
+        return True  # botocore
     retries = getattr(getattr(response, "raw", None), "retries", None)  # urllib3
     histories = [getattr(source, "history", None) for source in (error, response, retries)]
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_code.co_name in _REDIRECTING:
             return True
-        if not _is_own_module(frame.f_globals.get("__name__", ""), home):
+        if not _is_own_module(module := frame.f_globals.get("__name__", ""), home):
             names = frame.f_locals
+            counter, first = _TRY_COUNTERS.get(module.partition(".")[0], ("", 0))
+            if isinstance(count := names.get(counter), int) and count > first:
+                return True
             histories += [names.get("history"), getattr(names.get("retries"), "history", None)]
     for earlier in chain.from_iterable(h for h in histories if isinstance(h, list | tuple)):
         status = getattr(earlier, "status_code", None) or getattr(earlier, "status", None)
@@ -147,7 +159,19 @@ def _is_own(error: BaseException, home: str) -> bool:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     places = [kind.__module__ for kind in kinds if kind.__module__ != "builtins"]
     places += [frame.f_globals.get("__name__", "") for frame in frames[-1:]]
-    return all(_is_own_module(place, home) for place in places)
+    is_own = all(_is_own_module(place, home) for place in places)
+    return is_own and not any(_may_have_changed(v) for f in frames for v in f.f_locals.values())
+
+
+def _may_have_changed(value: object) -> bool:
+    """Whether this is the answer to an HTTP request that could make a change, and no refusal.
+    Code that holds one has met a 5xx, or has tripped over the receipt."""
+    if type(value).__name__ not in ("Response", "ClientResponse", "HTTPResponse"):
+        return False
+    sent = getattr(value, "request", value)
+    method = getattr(sent, "method", None) or getattr(sent, "_method", None)  # The last: urllib
+    status = getattr(value, "status_code", None) or getattr(value, "status", None)
+    return method in ("POST", "PUT", "PATCH", "DELETE") and not _is_refusal(status)
 
 
 def _is_own_module(name: str, home: str) -> bool:

@@ -16,7 +16,7 @@ from fourfold.support.lifecycle import Resource
 from fourfold.support.values import Json, canonical, digest, shorten
 from fourfold.tools.callback import Callback, fixed_keywords
 from fourfold.tools.docstrings import documentation
-from fourfold.tools.meaning import without_stamps
+from fourfold.tools.meaning import meaning, steady, without
 from fourfold.tools.portable import portable_schema
 from fourfold.tools.returns import outline, return_schema
 from fourfold.tools.schema import Validator, from_schema, from_signature
@@ -149,17 +149,36 @@ class Tool:
         except Exception as error:  # A user's validator, or a schema that only refers to itself.
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
+    def accepts(self, arguments: Json) -> bool:
+        try:
+            self.validate(arguments)
+        except ValueError:
+            return False
+        return True
+
     def meaning(self, arguments: Json) -> str:
         """A digest that is equal for calls whose validated arguments are equal."""
+        return self.meanings(arguments)[0]
+
+    def meanings(self, arguments: Json) -> tuple[str, ...]:
+        """If default factories filled something in, also of the call that gives those values."""
         try:
-            values = self.validate(arguments)
+            forms = self._forms(arguments)
         except ValueError:
-            return digest(self.name, "invalid", canonical(arguments))
-        if self.validator:
-            made_up = self._without_default - {self._renamed.get(key, key) for key in arguments}
-        else:
-            made_up, values = set(), self._defaults | values
-        return digest(self.name, canonical(without_stamps(values.items(), made_up)))
+            return (digest(self.name, "invalid", canonical(arguments)),)
+        return tuple(dict.fromkeys([digest(self.name, canonical(form)) for form in forms]))
+
+    def _forms(self, arguments: Json) -> list[Any]:
+        values = self.validate(arguments)
+        if not self.validator:
+            return [meaning(self._defaults | values)]
+        with suppress(Exception):  # An array's `==` gives no answer.
+            if values == self._defaults | arguments:
+                return [meaning(values)]
+        made_up = self._without_default - {self._renamed.get(key, key) for key in arguments}
+        bare = [meaning(without(self.validate(arguments), made_up), is_bare=True) for _ in range(2)]
+        whole = meaning(values), meaning(self.validate(arguments))
+        return [steady(one, other, arguments) for one, other in (bare, whole)]
 
     @cached_property
     def result_outline(self) -> str:

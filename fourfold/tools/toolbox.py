@@ -14,6 +14,7 @@ from fourfold.tools.tool import Tool
 class Toolbox(Mapping[str, Tool]):
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._tools: dict[str, Tool] = {}
+        self._removed: set[str] = set()
         for tool in tools:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise ConfigurationError(
@@ -37,7 +38,13 @@ class Toolbox(Mapping[str, Tool]):
     def only(self, offered: ToolSpecs, *spare: Tool) -> Toolbox:
         """Those of the tools, or else of the spare ones, that a run was once offered."""
         known = {tool.name: tool for tool in spare} | self.shown
-        return Toolbox(known[spec.name] for spec in offered.all if spec.name in known)
+        kept = Toolbox(known[spec.name] for spec in offered.all if spec.name in known)
+        kept._removed = {spec.name for spec in offered.all} - known.keys()
+        return kept
+
+    def was_offered(self, name: str) -> bool:
+        """Also if a deploy has since removed it, which must not change the shape of a run."""
+        return name in self._tools or name in self._removed
 
     def real_name(self, shown: str) -> str:
         """The tool's own name, where the model was shown another that providers accept."""

@@ -264,3 +264,19 @@ async def test_the_latest_edit_counts_although_it_answers_an_older_question():
     await edit(agent.replace(actors=[Redirects({"A1": "X"})]), "B2")
     await edit(agent := agent.replace(actors=[Redirects({"B2": "A1"})]), "C3")
     assert ((await agent.resume("r")).status, till.charges) == ("completed", ["C3"])
+
+
+@pytest.mark.parametrize("edit", [None, {"order": "B2"}])
+async def test_an_interceptors_lookup_is_no_part_of_the_question(edit):
+    class LooksFirst(Actor):
+        async def around(self, request: Act, proceed: Proceed):
+            await proceed(request.but(call=call("balance")))
+            return await proceed(request)
+
+    till = Till()
+    tools = [till.tool(approval=True), tool(lambda: 100, name="balance", effect="read")]
+    agent = Agent(playing(CHARGE), tools=tools, actors=[LooksFirst()])
+    (question,) = (await agent.run("Charge A1", run_id="r")).approvals
+    await agent.approve("r", question.id, arguments=edit)
+    assert (await agent.resume("r")).status == "completed"
+    assert till.charges == ["B2" if edit else "A1"]

@@ -163,3 +163,17 @@ async def test_a_resumed_run_gains_no_tool_and_no_higher_limit(narrower):
     await approve_all(agent, await agent.replace(**narrower).run("Ship A1", run_id="r"))
     result = await agent.resume("r")
     assert [write.tool for write in result.writes] == ["ship"]
+
+
+async def test_a_plan_goes_on_although_the_tool_of_a_finished_step_is_gone():
+    till = Till()
+    steps = plan(step("a", "charge", order="A1"), step("b", "ship", ["a"]))
+    agent = Agent(
+        model(plan=steps, answer="Done."), tools=[till.tool(), ship], strategy="plan-execute"
+    )
+    await approve_all(agent, await agent.run("Go", run_id="r"))
+    result = await agent.replace(tools=[ship]).resume("r")
+    assert (result.status, [write.tool for write in result.writes]) == (
+        "completed",
+        ["charge", "ship"],
+    )

@@ -18,6 +18,7 @@ from fourfold import (
     ConflictError,
     Context,
     Proceed,
+    ReplayError,
     StoreError,
     ToolContext,
     Verifier,
@@ -298,12 +299,15 @@ async def test_an_argument_that_an_interceptor_adds_does_not_mix_up_two_doubts()
     assert till.keys[2] == till.keys[1] != till.keys[0]
 
 
-async def test_a_call_that_waited_on_a_doubt_is_not_made_once_another_branch_has_settled_it():
+@pytest.mark.parametrize("anew", [[], ["A1"]])
+async def test_a_call_that_waited_on_a_doubt_is_not_made_once_another_branch_has_settled_it(anew):
     is_late = asyncio.Event()
 
     async def settles_and_thinks(ctx):
         await ctx.ask(Act(call=CHARGE))
         await ctx.ask(Think(history=ctx.history, use_tools=False))
+        if anew:
+            await ctx.ask(Act(call=CHARGE))
         is_late.set()
 
     async def comes_later(ctx):
@@ -322,7 +326,7 @@ async def test_a_call_that_waited_on_a_doubt_is_not_made_once_another_branch_has
     for question in (await agent.run("Again", conversation="c", run_id="r")).approvals:
         await agent.settle("r", question.id, happened=True)
     answered = True
-    assert ((await agent.resume("r")).status, till.charges) == ("completed", ["A1"])
+    assert ((await agent.resume("r")).status, till.charges) == ("completed", ["A1", *anew])
 
 
 async def test_a_write_that_happened_stands_for_every_try_of_an_interceptor_that_rewrites_it():
@@ -381,3 +385,29 @@ async def test_a_rewritten_call_takes_the_key_of_the_doubt_that_it_would_repeat(
     agent = agent.replace(model=playing(other), actors=[Redirects(), Stamps()])
     await agent.run("Again", conversation="c")
     assert till.keys[2] == till.keys[0] != till.keys[1]
+
+
+def reshaped(till, **options):
+    async def charge(ctx: ToolContext, order_id: str, currency: str):
+        return await till.charge(ctx, order_id)
+
+    return [tool(charge, effect="write", **options)]
+
+
+@pytest.mark.parametrize(("order", "charges"), [("A1", ["A1"]), ("B2", ["A1", "B2"])])
+async def test_a_doubt_outlasts_a_deploy_whose_tool_cannot_read_it(order, charges):
+    till = Till("times out")
+    agent = Agent(playing(CHARGE), tools=[till.tool()])
+    await agent.run("Charge A1", conversation="c")
+    llm = playing(call("charge", order_id=order, currency="usd"))
+    await agent.replace(model=llm, tools=reshaped(till)).run("Again", conversation="c")
+    assert till.charges == charges
+
+
+async def test_a_deploy_whose_tool_cannot_read_an_approved_call_does_not_use_it_up():
+    till = Till()
+    agent = Agent(playing(CHARGE), tools=[till.tool(approval=True)])
+    await agent.approve("r", (await agent.run("Charge A1", run_id="r")).approvals[0].id)
+    with pytest.raises(ReplayError, match="charge no longer takes the arguments"):
+        await agent.replace(tools=reshaped(till, approval=True)).resume("r")
+    assert ((await agent.resume("r")).status, till.charges) == ("completed", ["A1"])

@@ -85,7 +85,7 @@ class Referee:
     def _asked(self, asked):
         if (asked.meta.run_id, asked.id) in self.questions:
             question = self.questions[asked.meta.run_id, asked.id]
-            question.is_open = question.answer is None
+            question.asked, question.is_open = asked, question.answer is None
             return
         new = Question(asked, self._subjects.get((asked.meta.run_id, asked.id)))
         for old in self.questions.values():

@@ -161,6 +161,8 @@ class Simulation(RuleBasedStateMachine):
             if call := question.about:
                 await self.agent.settle(*ids, happened=call.applied)
                 question.answer, call.settled = call.applied, True
+                if call.applied:
+                    self.world.succeeded(call)
                 return
             if not yes:
                 await self.agent.deny(*ids)

@@ -111,9 +111,13 @@ class World:
             await asyncio.Event().wait()
         await (asyncio.sleep(TIMEOUT / 2) if fate == "slow" else self.pause())
         call.answered_at = len(ctx.events)
-        if EFFECTS[what[0]] == "idempotent":
-            self.spent_keys.add(call.key)
+        self.succeeded(call)
         return "Done with card 4242."
+
+    def succeeded(self, call):
+        """The tool or a person says so, which settles the other tries with its idempotency key."""
+        if EFFECTS[call.what[0]] == "idempotent":
+            self.spent_keys.add(call.key)
 
     async def check(self, what):
         """Whether the latest try at this change was applied. It never says so wrongly."""

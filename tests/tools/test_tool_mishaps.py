@@ -11,11 +11,15 @@ import urllib.request
 from contextlib import closing, contextmanager
 
 import aiohttp
+import anthropic
 import asyncpg
+import boto3
 import httpx
 import pytest
 import requests
+from botocore.config import Config
 from databases import database_url
+from opensearchpy import OpenSearch
 from tool_helpers import play
 from urllib3 import Retry
 
@@ -169,6 +173,30 @@ async def test_so_has_a_retry_inside_requests(first, outcomes):
         assert await asked_twice(with_requests, url, retries) == outcomes
 
 
+def with_boto3(url):
+    keys = {"aws_access_key_id": "x", "aws_secret_access_key": "x", "region_name": "x"}
+    config = Config(retries={"max_attempts": 1}, proxies={})
+    with closing(boto3.client("dynamodb", endpoint_url=url, config=config, **keys)) as client:
+        client.put_item(TableName="charges", Item={"order": {"S": "A1"}})
+
+
+def with_opensearch(url):
+    with closing(OpenSearch(url)) as client:
+        client.create(index="charges", id="A1", body={})
+
+
+def with_anthropic(url):
+    with anthropic.Anthropic(base_url=url, api_key="x", max_retries=1) as client:
+        client.post("/charges", cast_to=object, body={})
+
+
+@pytest.mark.parametrize("send", [with_boto3, with_opensearch, with_anthropic])
+@pytest.mark.parametrize(("first", "outcomes"), [(b"", UNKNOWN), (answer(400), FAILED)])
+async def test_a_client_that_only_counts_retries_proves_nothing_after_one(send, first, outcomes):
+    with answering(first, answer(400)) as (url, _):
+        assert await asked_twice(send, url) == outcomes
+
+
 async def test_retries_that_all_found_no_server_have_failed(closed_port):
     assert await asked_twice(with_requests, f"http://{closed_port}/", 2) == FAILED
 
@@ -191,6 +219,35 @@ async def test_a_wrapped_error_counts_unless_the_tool_says_it_failed(kind, reply
 
     with answering(reply) as (url, _):
         assert await asked_twice(wrapping, url) == outcomes
+
+
+def requests_answer(method, url):
+    with requests.Session() as client:
+        client.trust_env = False
+        return client.request(method, url, timeout=30)
+
+
+def httpx_answer(method, url):
+    return httpx.request(method, url, trust_env=False, verify=False)
+
+
+@pytest.mark.parametrize("send", [requests_answer, httpx_answer])
+@pytest.mark.parametrize(
+    ("method", "status", "outcomes"),
+    [("POST", 504, UNKNOWN), ("POST", 200, UNKNOWN), ("POST", 402, FAILED), ("GET", 200, FAILED)],
+)
+async def test_a_tools_own_error_goes_by_the_answer_that_it_holds(send, method, status, outcomes):
+    def charge(url):
+        response = send(method, url)
+        return response.json()["receipt"]
+
+    with answering(answer(status)) as (url, _):
+        assert await asked_twice(charge, url) == outcomes
+
+
+async def test_a_lazy_result_that_loses_its_connection_leaves_doubt():
+    with answering(b"") as (url, _):
+        assert await asked_twice(map, with_requests, [url]) == UNKNOWN
 
 
 async def test_a_read_whose_connection_drops_may_be_tried_again():

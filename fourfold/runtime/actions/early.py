@@ -75,7 +75,7 @@ class EarlyReads(Listener):
         if not (tool and self._is_open):
             return
         request = Act(call=call.but(arguments=tool.plain(call.arguments)))
-        key, *_ = run.keys.twins(ctx.agent, tool, call, (tool.meaning(request.call.arguments),))
+        key, *_ = run.keys.twins(ctx.agent, tool, call, tool.meanings(request.call.arguments))
         tally, name = run.state.tally, Act(call=call).fingerprint()
         if run.guard and tally.objection(run.guard, tool, ctx.attempt_id, run.state.turn + 1, key):
             self._is_open = False

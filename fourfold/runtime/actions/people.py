@@ -11,6 +11,7 @@ from fourfold.messages import Act, ActionEnded, Approval, Decided, Observation
 from fourfold.messages.base import ancestors
 from fourfold.runtime.actions.perform import confirm
 from fourfold.runtime.actions.results import observed
+from fourfold.runtime.boundary import matching
 from fourfold.runtime.boundary.stops import Halt, Waiting
 from fourfold.runtime.context import Context
 from fourfold.state.call_keys import spelled_key
@@ -56,14 +57,20 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
     meant = partial(ctx.run.keys.meaning, tool)
     same = [a for a in approvals.for_tool(call.name) if meant(a, approvals.edit(a)) == meaning]
     own = next((approval for approval in same if approval.meta.path == ctx.path), None)
-    was_asked_here = own or (here and here.kind == "approval")
+    is_lookup = here and here.tool != call.name and tool.effect == "read"  # An interceptor's.
+    was_asked_here = own or (here and here.kind == "approval" and not is_lookup)
     is_in_question = was_asked_here or (same and not approvals.is_granted(same[-1]))
     if not (is_in_question or tool.approval):
         return None
     try:
         arguments = tool.validate(call.arguments)
     except ValueError as error:
-        return _invalid(call, error)
+        if own is None:
+            return _invalid(call, error)
+        if not (decided := await _decided(ctx, own)) or decided.yes:  # The old code can make it.
+            how = f"{call.name} no longer takes the arguments that a person was asked about"
+            raise matching.differs(ctx, own, f"{how}: {error}") from None
+        return _denied(call, decided)
     if not (is_in_question or await _is_needed(ctx, tool, arguments)):
         return None
     if ctx.rehearsal:
@@ -75,9 +82,10 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
         tool=call.name,
         arguments=call.arguments,
         approver=tool.approver,
-        # What the journal has of a call that had begun belongs to these arguments.
-        editable=() if ctx.path in ctx.run.state.unanswered else tool.editable,
+        editable=tool.editable,
     )
+    if call.name in ctx.run.state.tools_begun(ctx.path):
+        question = question.but(editable=())  # What the journal has of it fits no other arguments.
     decided = await _decided(ctx, question) or await _wait_for(ctx, question)
     if decided.yes:
         return None
@@ -183,7 +191,8 @@ async def with_passed_over(ctx: Context, seen: Observation) -> Observation:
 async def _decided(ctx: Context, question: Approval) -> Decided | None:
     approvals = ctx.run.state.approvals
     is_open = question.id in approvals.asked and question.id not in approvals.decided
-    if is_open and (decision := await ctx.run.journal.decision(question.id)):
+    decision = await ctx.run.journal.decision(question.id) if is_open else None
+    if decision and question.id not in approvals.decided:  # Or another branch was quicker.
         await ctx.record(decision)
         if ctx.run.tracing:
             ctx.run.tracing.noted(decision)

@@ -63,8 +63,8 @@ class Permit:
         self.key = call.key
         return seen.but(key=call.key, effect=effect)
 
-    def _precedents(self, call: _Call) -> Precedents:
-        """Good until the next wait, since other branches go on."""
+    def _look_back(self, call: _Call) -> Precedents:
+        """Give the call its key. All this is good until the next wait: other branches go on."""
         ctx, tool, made = self._ctx, call.tool, call.request.call
         spelled = self._written if made is self._asked else made  # As stored keys have it.
         twins = ctx.run.keys.twins(ctx.agent, tool, spelled, call.meanings) if tool else ()
@@ -75,10 +75,10 @@ class Permit:
     async def _objection(self, call: _Call) -> Observation | None:
         """What to say instead of making the call, as far as that is known before its turn."""
         ctx, run, tool, made = self._ctx, self._ctx.run, call.tool, call.request.call
-        before = self._precedents(call)
+        before = self._look_back(call)
         if run.recorded:
             await matching.check_not_skipped(ctx, call.key)
-            before = self._precedents(call)
+            before = self._look_back(call)
         if (is_out := people.is_out(ctx, made)) or (tool and tool.external):
             self._check_is_only_question(made)
         if is_out:  # No rule and no deploy may drop its answer now.
@@ -93,7 +93,7 @@ class Permit:
             if seen := await people.recover(ctx, tool, made, doubt):
                 self._reported[doubt.start.seq] = seen
                 return seen
-            before = self._precedents(call)
+            before = self._look_back(call)
         elif run.guard and not before.own:
             turn, attempt = run.state.turn, ctx.attempt_id
             if why := run.state.tally.objection(run.guard, tool, attempt, turn, call.key):
@@ -110,7 +110,10 @@ class Permit:
     async def _late_objection(self, call: _Call) -> Observation | None:
         """While a write waited for its turn, another branch may have made it, or asked about it."""
         while True:
-            if seen := self._repeat(call, self._precedents(call), has_lock=True):
+            before = self._look_back(call)
+            if seen := self._made_already(call, before) or self._repeat(
+                call, before, has_lock=True
+            ):
                 return seen
             if call.questions == len(self._ctx.run.state.approvals.asked):
                 return None
@@ -150,8 +153,6 @@ class Permit:
     def _repeat(self, call: _Call, before: Precedents, *, has_lock: bool) -> Observation | None:
         """Why a write is not made again, if it is not."""
         made = call.request.call
-        if seen := self._made_already(call, before):
-            return seen
         if before.doubt:
             may_end_first = before.doubt.outcome == "running" and not has_lock
             return None if may_end_first else repeats.in_doubt(made)

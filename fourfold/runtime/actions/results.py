@@ -24,6 +24,13 @@ def wording(error: BaseException) -> str:
     return text if isinstance(error, ToolError) and text else f"{kind}: {text}".removesuffix(": ")
 
 
+def drained(value: Any) -> Any:
+    if not isinstance(value, Iterator):
+        return value
+    items = list(islice(value, MAX_ITEMS + 1))
+    return [*items[:-1], "[More items were not read.]"] if len(items) > MAX_ITEMS else items
+
+
 def observed(call: ToolCall, value: Any) -> Observation:
     """The call has run, so nothing about its result may turn it into a failure."""
     media: list[Media] = []
@@ -44,13 +51,6 @@ def observed(call: ToolCall, value: Any) -> Observation:
 def _text(value: Any) -> tuple[str, bool]:
     if isinstance(value, str):
         return encodable(value), False
-    try:
-        if isinstance(value, Iterator):
-            value = list(islice(value, MAX_ITEMS + 1))
-            if len(value) > MAX_ITEMS:
-                value[-1] = "[More items were not read.]"
-    except Exception as error:
-        return encodable(f"The call ran, but reading its result raised {wording(error)}"), False
     with suppress(Exception):
         return to_json(value, fallback=_plain).decode(), True
     with suppress(Exception):

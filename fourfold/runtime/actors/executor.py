@@ -7,7 +7,7 @@ import asyncio
 from fourfold.errors import ReplayError
 from fourfold.history import ToolCall
 from fourfold.messages import Act, Observation, Thought, Work
-from fourfold.runtime.actions.results import MAX_RESULT_CHARS, observed, wording
+from fourfold.runtime.actions.results import MAX_RESULT_CHARS, drained, observed, wording
 from fourfold.runtime.actors.role import Role
 from fourfold.runtime.boundary.stops import Halt
 from fourfold.runtime.context import Context
@@ -30,7 +30,7 @@ class Executor(Role):
             text = f"There is no tool named {shorten(call.name, 80)!r}. The tools are: {names}."
             return _failed(call, "unknown_tool", text)
         try:
-            arguments = tool.validate(call.arguments)
+            arguments = ctx.arguments_of(call)
         except ValueError as error:
             return _failed(call, "invalid_arguments", f"Invalid arguments: {error}")
         clock = asyncio.timeout(tool.timeout)
@@ -46,6 +46,12 @@ class Executor(Role):
             if tool.delegates and not isinstance(error, ToolError):
                 raise
             return _mishap(tool, call, error, timed_out=clock.expired())
+        try:
+            value = drained(value)
+        except Exception as error:  # A lazy result may do the work only now.
+            if tool.effect != "read" and not proves_failure(error, tool.fn):
+                return _mishap(tool, call, error, timed_out=False)
+            value = f"The call ran, but reading its result raised {wording(error)}"
         return observed(call, value)
 
 

@@ -71,9 +71,7 @@ class Verifier(Role):
         tool = ctx.tools[request.call.name]
         if (check := tool.check) is None:
             return Verdict(passed=False, conclusive=False, reason="the tool has no check")
-        return await _outcome(
-            lambda: check(ctx, tool.validate(request.call.arguments)), tool.timeout
-        )
+        return await _outcome(lambda: check(ctx, ctx.arguments_of(request.call)), tool.timeout)
 
     async def verify(self, request: Verify, ctx: Context) -> Verdict:
         try:

@@ -75,7 +75,7 @@ def _uses(ctx: Context, steps: list[PlanStep]) -> dict[str, list[str]]:
             told = uses.setdefault(source, [])
             if path and len(told) < _USES_SHOWN:
                 told.append(f"Reply with JSON alone, because ${{{name}}} is read from it.")
-            if step.action in ctx.tools and len(told) < _USES_SHOWN:
+            if ctx.tools.was_offered(step.action) and len(told) < _USES_SHOWN:
                 told.append(f"Your reply is pasted, word for word, for ${{{name}}} in: {call}")
     return uses
 
@@ -90,7 +90,7 @@ async def _outcome(
     except ValueError as error:
         return Observation(call=call, status="failed", text=str(error))
     try:
-        if step.action in ctx.tools:
+        if ctx.tools.was_offered(step.action):
             call = ToolCall(name=step.action, arguments=params, id=step.step_id)
             return await ctx.ask(Act(call=call, again=board.was_held(call)))
         results, media = board.results(step.dependencies)
@@ -106,7 +106,7 @@ async def _outcome(
         with ctx.worker("\n\n".join(filter(None, parts)), media) as worker:
             return await _instructed(worker, call, turns)
     except Stop as stop:
-        if stop.final or (stop.reason == "guard" and step.action in ctx.tools):
+        if stop.final or (stop.reason == "guard" and ctx.tools.was_offered(step.action)):
             raise
         return Observation(call=call, status="failed", text=stop.detail)
 
