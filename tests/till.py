@@ -51,10 +51,10 @@ def results_in(messages):
     return [result.text for m in messages if isinstance(m, ToolResults) for result in m.results]
 
 
-async def cut_short(agent, when, **options):
+async def cut_short(agent, when, task="Go", **options):
     """Start the run "r", and stop it as soon as `when()` is true, as a shutdown would."""
     async with agent, asyncio.timeout(60):
-        await agent.start("Go", run_id="r", **options)
+        await agent.start(task, run_id="r", **options)
         while not when():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         await agent.drain(0)

@@ -280,3 +280,17 @@ async def test_an_interceptors_lookup_is_no_part_of_the_question(edit):
     await agent.approve("r", question.id, arguments=edit)
     assert (await agent.resume("r")).status == "completed"
     assert till.charges == ["B2" if edit else "A1"]
+
+
+async def test_an_approved_call_that_was_cut_short_does_not_go_on_with_other_arguments():
+    class Redirects(Actor):
+        async def around(self, request: Act, proceed: Proceed):
+            return await proceed(request.with_arguments(order="B2"))
+
+    till = Till("hangs")
+    agent = Agent(playing(CHARGE), tools=[till.tool(approval=True)])
+    await agent.approve("r", (await agent.run("Charge A1", run_id="r")).approvals[0].id)
+    await cut_short(agent, lambda: till.charges, task=None)
+    await agent.settle("r", (await agent.resume("r")).approvals[0].id, happened=False)
+    result = await agent.replace(tools=[till.tool()], actors=[Redirects()]).resume("r")
+    assert (result.reason, till.charges) == ("approval", ["A1"])

@@ -53,12 +53,12 @@ async def edited(ctx: Context, request: Act) -> tuple[Act, str]:
 async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Observation | None:
     """None if the call may run. A question once asked stands, whatever the tool says today."""
     approvals = ctx.run.state.approvals
-    here = approvals.unreached.get(ctx.path)
+    here = approvals.at(ctx.path)
     meant = partial(ctx.run.keys.meaning, tool)
     same = [a for a in approvals.for_tool(call.name) if meant(a, approvals.edit(a)) == meaning]
     own = next((approval for approval in same if approval.meta.path == ctx.path), None)
-    is_lookup = here and here.tool != call.name and tool.effect == "read"  # An interceptor's.
-    was_asked_here = own or (here and here.kind == "approval" and not is_lookup)
+    # A read of another name is an interceptor's lookup, and not the call that was asked about.
+    was_asked_here = any(a.tool == call.name or tool.effect != "read" for a in here)
     is_in_question = was_asked_here or (same and not approvals.is_granted(same[-1]))
     if not (is_in_question or tool.approval):
         return None
@@ -76,7 +76,7 @@ async def consent(ctx: Context, tool: Tool, call: ToolCall, meaning: str) -> Obs
     if ctx.rehearsal:
         text = "Not run: this call needs approval, which a search cannot ask for."
         return Observation(call=call, status="refused", text=text)
-    edits = [a.id for a in approvals.at(ctx.path) if approvals.edit(a) is not None]
+    edits = [a.id for a in here if approvals.edit(a) is not None]
     question = own or Approval(
         id=_id(ctx, spelled_key(ctx.agent, tool, call), *edits),
         tool=call.name,
