@@ -5,6 +5,7 @@ To add one, write a `@rule` that calls the agent inside `self.process`.
 
 import asyncio
 import random
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -39,7 +40,7 @@ SETTINGS = hypothesis.settings(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 LONGEST_RUN = 3600
-OTHER_CHARGE = "), where charge("
+OTHER_CHARGE = re.compile(r"asks charge\(.*\), where (the journal has )?charge\(")
 
 
 def some(values, least=0, most=None):
@@ -257,7 +258,7 @@ class Simulation(RuleBasedStateMachine):
             (isinstance(error, StoreError) and kind in STORE_TROUBLE)
             or (kind == "shutdown" and "can be resumed" in str(error))
             or (isinstance(error, ReplayError | ConfigurationError) and self.has_lacked_tools)
-            or (self.has_changed_caps and OTHER_CHARGE in str(error))
+            or (self.has_changed_caps and OTHER_CHARGE.search(str(error)))
         )
         self.referee.expect(is_excused, 3, f"the run raised {error!r}")
 
