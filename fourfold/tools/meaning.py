@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
-from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,38 +17,52 @@ from fourfold.support.values import Json, canonical
 _CONTAINERS = (Mapping, list, tuple, set, frozenset, BaseModel)
 
 
-def meaning(value: Any, *, is_bare: bool = False) -> Any:
-    """A JSON value that is equal for equal arguments. A bare one lacks what default factories
-    made up, such as today's date."""
-    of = partial(meaning, is_bare=is_bare)
+class _MadeUp(str):
+    """The name of a value that a default factory gave, such as today's date."""
+
+    __slots__ = ()
+
+
+def meaning(value: Any) -> Any:
+    """A JSON value that is equal for equal arguments."""
     match value:
         case Enum():
-            return of(value.value)
+            return meaning(value.value)
         case None | bool() | str():
             return value
         case int() | float() | Decimal():
             return {"number": _digits(Decimal(str(value) if isinstance(value, float) else value))}
         case Mapping():
-            return {str(name): of(part) for name, part in value.items()}
+            return {str(name): meaning(part) for name, part in value.items()}
         case list() | tuple() | Iterator():
-            return [of(part) for part in value]
+            return [meaning(part) for part in value]
         case set() | frozenset():
-            return sorted(map(of, value), key=canonical)
+            return sorted(map(meaning, value), key=canonical)
         case BaseModel():
-            made = {name for name, f in type(value).model_fields.items() if f.default_factory}
-            return of(without(dict(value), made - value.model_fields_set if is_bare else ()))
+            made = [name for name, f in type(value).model_fields.items() if f.default_factory]
+            return of_fields(value, set(made) - value.model_fields_set)
         case datetime() if value.tzinfo:
             return (value - datetime.fromtimestamp(0, UTC)).total_seconds()
     if is_dataclass(value):
-        return of({f.name: getattr(value, f.name) for f in fields(value)})
+        return meaning({f.name: getattr(value, f.name) for f in fields(value)})
     if reveal := getattr(value, "get_secret_value", None):  # Or all secrets would be alike.
-        return of(reveal())
+        return meaning(reveal())
     return str(value)
 
 
-def without(values: Json, made_up: Collection[str]) -> Json:
-    """A container stays, so that an empty list is the same whether it is given or left out."""
-    return {n: v for n, v in values.items() if n not in made_up or isinstance(v, _CONTAINERS)}
+def of_fields(values: Iterable[tuple[str, Any]], made_up: Collection[str]) -> Json:
+    """No container counts as made up, so an empty list is the same if it is given or left out."""
+    return {
+        _MadeUp(name) if name in made_up and not isinstance(v, _CONTAINERS) else name: meaning(v)
+        for name, v in values
+    }
+
+
+def bare(form: Any) -> Any:
+    """A meaning without what default factories made up."""
+    if isinstance(form, dict):
+        return {name: bare(part) for name, part in form.items() if not isinstance(name, _MadeUp)}
+    return list(map(bare, form)) if isinstance(form, list) else form
 
 
 def steady(one: Any, other: Any, given: Any) -> Any:

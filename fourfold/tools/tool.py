@@ -16,7 +16,7 @@ from fourfold.support.lifecycle import Resource
 from fourfold.support.values import Json, canonical, digest, shorten
 from fourfold.tools.callback import Callback, fixed_keywords
 from fourfold.tools.docstrings import documentation
-from fourfold.tools.meaning import meaning, steady, without
+from fourfold.tools.meaning import bare, meaning, of_fields, steady
 from fourfold.tools.portable import portable_schema
 from fourfold.tools.returns import outline, return_schema
 from fourfold.tools.schema import Validator, from_schema, from_signature
@@ -176,9 +176,9 @@ class Tool:
             if values == self._defaults | arguments:
                 return [meaning(values)]
         made_up = self._without_default - {self._renamed.get(key, key) for key in arguments}
-        bare = [meaning(without(self.validate(arguments), made_up), is_bare=True) for _ in range(2)]
-        whole = meaning(values), meaning(self.validate(arguments))
-        return [steady(one, other, arguments) for one, other in (bare, whole)]
+        one, other = (of_fields(v.items(), made_up) for v in (values, self.validate(arguments)))
+        whole = steady(one, other, arguments)
+        return [bare(whole), whole]
 
     @cached_property
     def result_outline(self) -> str:
