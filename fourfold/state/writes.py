@@ -177,27 +177,31 @@ class Writes:
             if action.start.declared
         ]
 
-    def _last_to_count(self, key: str) -> Action | None:
-        return next((a for a in reversed(self.of(key)) if a.may_have_happened), None)
+    def _latest_first(self, key: str) -> Iterator[Action]:
+        """The starts that may have changed something. That leaves out a retry whose idempotency
+        key has succeeded in another request."""
+        successes = self._successes.get(key, 0)
+        for action in reversed(self.of(key)):
+            if action.outcome == "ok" or (action.may_have_happened and action.round >= successes):
+                yield action
 
     def doubt(self, key: str) -> Action | None:
         """The start of this call whose outcome is not known, unless a later one succeeded."""
-        action = self._last_to_count(key)
+        action = next(self._latest_first(key), None)
         return action if action and action.outcome != "ok" else None
 
     def open(self, key: str) -> list[Action]:
         """All such starts, in order: one for each meaning that the call has had."""
         found: dict[str, Action] = {}
-        for action in takewhile(lambda action: action.outcome != "ok", reversed(self.of(key))):
-            if action.may_have_happened:
-                found.setdefault(action.start.meaning, action)
+        for action in takewhile(lambda action: action.outcome != "ok", self._latest_first(key)):
+            found.setdefault(action.start.meaning, action)
         return list(reversed(found.values()))
 
     def doubts(self) -> list[Action]:
         return [action for key in self._by_key for action in self.open(key)]
 
     def applied(self, key: str) -> Action | None:
-        action = self._last_to_count(key)
+        action = next(self._latest_first(key), None)
         return action if action and action.outcome == "ok" else None
 
     def to_hold(self, key: str, path: str, attempt: str) -> Action | None:

@@ -37,6 +37,17 @@ class Stamps(Actor):
         return await proceed(request.with_arguments(stamp=f"{ctx.run_id}/{ctx.path}"))
 
 
+class RetriesAfterATwin(Actor):
+    async def around(self, request: Act, ctx: Context, proceed: Proceed):
+        if (await proceed(request)).is_error and request.call.id == "first":
+            await ctx.ask(Act(call=CHARGE))
+        return await proceed(request)
+
+
+async def charges_first(ctx):
+    return (await ctx.ask(Act(call=CHARGE.model_copy(update={"id": "first"})))).text
+
+
 def by_default(till, default, effect="idempotent", **options):
     async def charge(ctx: ToolContext, order: str, currency: str = default):
         return await till.charge(ctx, f"{order} in {currency}")
@@ -163,19 +174,12 @@ async def test_a_key_makes_no_repeat_harmless_that_has_come_to_mean_another_call
 
 
 async def test_a_retry_keeps_its_key_when_a_twin_has_succeeded_and_a_lookalike_is_in_doubt():
-    class Retries(Actor):
-        async def around(self, request: Act, ctx: Context, proceed: Proceed):
-            if (await proceed(request)).is_error and request.call.id == "first":
-                await ctx.ask(Act(call=CHARGE))
-            return await proceed(request)
-
-    async def strategy(ctx):
-        return (await ctx.ask(Act(call=CHARGE.model_copy(update={"id": "first"})))).text
-
     till = Till("times out", "times out", "times out")
     agent = Agent(playing(CHARGE, IN_EUROS), tools=by_default(till, "usd"))
     await agent.run("Charge both", conversation="c")
-    agent = agent.replace(tools=by_default(till, "eur"), actors=[Retries()], strategy=strategy)
+    agent = agent.replace(
+        tools=by_default(till, "eur"), actors=[RetriesAfterATwin()], strategy=charges_first
+    )
     await agent.run("Again", conversation="c")
     assert till.keys[2:] == [till.keys[1]] * 3
 
@@ -411,3 +415,16 @@ async def test_a_deploy_whose_tool_cannot_read_an_approved_call_does_not_use_it_
     with pytest.raises(ReplayError, match="charge no longer takes the arguments"):
         await agent.replace(tools=reshaped(till, approval=True)).resume("r")
     assert ((await agent.resume("r")).status, till.charges) == ("completed", ["A1"])
+
+
+async def test_a_retry_whose_key_has_already_succeeded_leaves_no_doubt_for_the_next_turn():
+    till = Till("times out", None, "times out")
+    agent = Agent(playing(CHARGE), tools=[till.tool(effect="idempotent")])
+    await agent.replace(actors=[RetriesAfterATwin()], strategy=charges_first).run(
+        "Charge", conversation="c"
+    )
+    result = await agent.replace(tools=[till.tool()]).run("Once more", conversation="c")
+    assert (result.status, [till.keys.index(key) for key in till.keys]) == (
+        "completed",
+        [0, 0, 0, 3],
+    )
