@@ -225,9 +225,10 @@ class Writes:
             )  # As tests after an edit.
         return None if overtaken or earlier.start.meta.attempt == attempt else earlier
 
-    def idempotency_key(self, salt: str, key: str) -> str:
-        """The same until the call succeeds, also from one turn to the next."""
-        running, actions = self._running.get(key), self.of(key)
-        successes = running.round if running else self._successes.get(key, 0)
+    def idempotency_key(self, salt: str, key: str, of: Action | None = None) -> str:
+        """Of one start, by default the one that is running. It is the same until the call
+        succeeds, also from one turn to the next."""
+        action, actions = of or self._running.get(key), self.of(key)
+        successes = action.round if action else self._successes.get(key, 0)
         inherited = actions[0].start.idempotency_key if actions and not successes else ""
         return inherited or digest(salt, key, str(successes))

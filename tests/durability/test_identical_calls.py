@@ -428,3 +428,27 @@ async def test_a_retry_whose_key_has_already_succeeded_leaves_no_doubt_for_the_n
         "completed",
         [0, 0, 0, 3],
     )
+
+
+@instantly
+async def test_the_next_turn_gets_the_key_of_a_doubt_and_not_of_a_retry_that_was_left_running():
+    class LeavesARetry(Actor):
+        async def around(self, request: Act, ctx: Context, proceed: Proceed):
+            seen = await proceed(request)
+            if request.call.id == "first":
+                for _ in range(2):
+                    await ctx.ask(Act(call=CHARGE))
+                left.append(asyncio.ensure_future(proceed(request)))
+                await asyncio.sleep(1)
+            return seen
+
+    till, left = Till("times out", None, "times out", "hangs"), []
+    agent = Agent(playing(CHARGE), tools=[till.tool(effect="idempotent")])
+    first = agent.replace(actors=[LeavesARetry()], strategy=charges_first)
+    async with first:
+        await first.start("Charge", conversation="c", run_id="r")
+        await asyncio.sleep(0.5)
+        await first.cancel("r")
+    left[0].cancel()
+    await agent.run("Again", conversation="c")
+    assert [till.keys.index(key) for key in till.keys] == [0, 0, 2, 0, 2]

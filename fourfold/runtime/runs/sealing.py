@@ -30,13 +30,13 @@ def seal(opening: Opening, state: State, end: RunEnded, error: FourfoldError | N
         resets = history.rewrites > 0 or messages[earlier] != history.messages[earlier]
         added = _concluded(ctx, messages[0 if resets else opening.length :], state, end.output)
     base = History(system=history.system, tools=history.tools).digest if resets else opening.base
-    writes = ctx.run.state.writes
+    writes, salt = ctx.run.state.writes, ctx.run.salt
     turn = Turn(
         agent=end.agent if ctx.agent else _keeper(opening),
         base=base,
         messages=tuple(added),
         doubts=tuple(
-            doubt.start.but(idempotency_key=writes.idempotency_key(ctx.run.salt, doubt.start.key))
+            doubt.start.but(idempotency_key=writes.idempotency_key(salt, doubt.start.key, doubt))
             for doubt in writes.doubts()
         ),
         crowded=ctx.run.crowded and not resets,
